@@ -1,0 +1,1 @@
+"""Is this accelerator kernel right? A verdict with or without the accelerator."""

@@ -1,0 +1,1 @@
+"""A small interface to each kind of device."""

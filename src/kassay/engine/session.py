@@ -1,0 +1,41 @@
+"""One stretch of code whose Triton launches run on the engine: its options, and what the engine saw."""
+
+from dataclasses import dataclass, field
+
+from kassay.results import Finding, SourceLine
+from kassay.targets import DEFAULT_TARGET, Target
+
+
+@dataclass(frozen=True, kw_only=True)
+class EngineOptions:
+    """How launches run. Bounds are checked whatever these say."""
+
+    checks: bool = True
+    """Look for races, overflowing offsets and stores outside a view."""
+    arithmetic: str = "native"
+    target: Target = DEFAULT_TARGET
+    tf32: bool = True
+    """False computes TF32 dots in full float32, which shows whether TF32 alone explains an error."""
+    config_index: int = 0
+    """Which distinct config each autotuned kernel takes, modulo its number of configs."""
+    tuning_runs: bool = True
+    """Launch an autotuned kernel several times when the session first meets a key, as a real tuner does."""
+    poisoned_loads: frozenset[SourceLine] = frozenset()
+    """Loads with no `other` whose masked-off lanes hold poison. Elsewhere they hold zero, as on NVIDIA."""
+
+
+@dataclass
+class Session:
+    """What the engine has seen so far."""
+
+    options: EngineOptions
+    launches: int = 0
+    findings: list[Finding] = field(default_factory=list)
+    """Faults and notes, one for each cause. A fault is also raised, as a `KernelError`."""
+    kernels: dict[str, SourceLine] = field(default_factory=dict)
+    """Where each launched kernel is defined, by the hash of its code."""
+    tf32_dots: set[SourceLine] = field(default_factory=set)
+    undefined_loads: set[SourceLine] = field(default_factory=set)
+    """Loads with a mask and no `other` that had masked-off lanes."""
+    tuned: dict[SourceLine, tuple[str, ...]] = field(default_factory=dict)
+    """The distinct configs of each autotuned kernel, in words, by the line of its decorator."""

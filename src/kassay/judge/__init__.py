@@ -1,0 +1,1 @@
+"""Make inputs, compare outputs, decide."""

@@ -1,0 +1,1 @@
+"""The operator model, and a loader for each format."""

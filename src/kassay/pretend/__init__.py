@@ -1,0 +1,1 @@
+"""Host code made to see a GPU."""

@@ -1,0 +1,1 @@
+"""PyTorch code run in another arithmetic."""
