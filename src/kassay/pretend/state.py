@@ -1,0 +1,43 @@
+"""The GPU that is pretended now, if any."""
+
+from dataclasses import dataclass
+
+import torch
+
+from kassay.targets import Target
+
+CUDA = torch.device("cuda", 0)
+CPU = torch.device("cpu")
+
+
+@dataclass(frozen=True, eq=False)
+class Pretence:
+    """One open `with gpu(...)`."""
+
+    target: Target
+    literal: bool
+
+
+OPEN: list[Pretence] = []
+"""Innermost last. It belongs to the process, not to a thread, as the patched modules do."""
+
+
+def target() -> Target:
+    return OPEN[-1].target
+
+
+def is_gpu(device: object) -> bool:
+    """Whether a string, an index or a `torch.device` names the GPU. Any GPU but the first is refused."""
+    if isinstance(device, str):
+        if not device.startswith("cuda"):
+            return False
+        device = torch.device(device)
+    if isinstance(device, torch.device):
+        if device.type != "cuda":
+            return False
+        device = device.index or 0
+    if not isinstance(device, int):
+        return False
+    if device != 0:
+        raise RuntimeError(f"CUDA error: invalid device ordinal {device}. kassay pretends one GPU, cuda:0.")
+    return True

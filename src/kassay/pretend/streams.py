@@ -1,0 +1,120 @@
+"""Streams and events. All work is done when its call returns, so there is never anything to wait for."""
+
+import itertools
+import threading
+import time
+from collections.abc import Iterator
+from typing import Self
+
+import torch
+
+from kassay.pretend.patches import Patch, StandInClass, replacing
+from kassay.pretend.state import CUDA
+
+_identifiers = itertools.count()
+
+
+class Event(metaclass=StandInClass):
+    """Its times are the host's clock."""
+
+    device = CUDA
+    cuda_event = 0
+
+    def __init__(self, *args: object, **kwargs: object) -> None:
+        self._recorded_at: float | None = None
+
+    def record(self, stream: object = None) -> None:
+        self._recorded_at = time.perf_counter()
+
+    def elapsed_time(self, end_event: "Event") -> float:
+        if self._recorded_at is None or end_event._recorded_at is None:
+            raise ValueError("Both events must be recorded before calculating elapsed time.")
+        return (end_event._recorded_at - self._recorded_at) * 1000
+
+    def query(self) -> bool:
+        return True
+
+    def synchronize(self) -> None: ...
+
+    def wait(self, stream: object = None) -> None: ...
+
+
+class Stream(metaclass=StandInClass):
+    device = CUDA
+    device_index = 0
+    device_type = 1
+
+    def __init__(self, device: object = None, priority: int = 0, **kwargs: object) -> None:
+        self.priority = priority
+        self.stream_id = self.cuda_stream = self.native_handle = next(_identifiers)
+        self._outer: list[Stream] = []
+
+    def __enter__(self) -> Self:
+        self._outer.append(_current.stream)
+        _set_stream(self)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        _set_stream(self._outer.pop())
+
+    def __repr__(self) -> str:
+        return f"<torch.cuda.Stream device={self.device} cuda_stream={self.cuda_stream:#x}>"
+
+    @staticmethod
+    def priority_range() -> tuple[int, int]:
+        return 0, -5
+
+    def record_event(self, event: Event | None = None) -> Event:
+        event = event or Event()
+        event.record(self)
+        return event
+
+    def query(self) -> bool:
+        return True
+
+    def is_capturing(self) -> bool:
+        return torch.cuda.is_current_stream_capturing()
+
+    def synchronize(self) -> None: ...
+
+    def wait_event(self, event: Event) -> None: ...
+
+    def wait_stream(self, stream: "Stream") -> None: ...
+
+
+class _AnyDeviceEvent(Event):
+    """`torch.Event`, which has another original to go back to."""
+
+
+class _AnyDeviceStream(Stream):
+    """`torch.Stream`, likewise."""
+
+
+_DEFAULT: Stream = type.__call__(Stream)
+
+
+class _Current(threading.local):
+    stream = _DEFAULT
+
+
+_current = _Current()
+
+
+def _set_stream(stream: Stream | None) -> None:
+    _current.stream = stream or _current.stream
+
+
+def patches() -> Iterator[Patch]:
+    yield from replacing(
+        torch.cuda,
+        {
+            "Event": Event,
+            "Stream": Stream,
+            "current_stream": lambda device=None: _current.stream,
+            "default_stream": lambda device=None: _DEFAULT,
+            "set_stream": _set_stream,
+        },
+    )
+    for name, stand_in in (("Event", _AnyDeviceEvent), ("Stream", _AnyDeviceStream)):
+        stand_in.original = getattr(torch, name)
+        yield Patch(torch, name, stand_in)
