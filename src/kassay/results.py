@@ -1,6 +1,6 @@
 """What a check found, as plain data."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
@@ -46,3 +46,59 @@ class Finding:
     message: str
     case: Mapping[str, object] = field(default_factory=dict)
     suspects: tuple[SourceLine, ...] = ()
+    other_cases: tuple[Mapping[str, object], ...] = ()
+    """Further cases that show the same cause."""
+    repeat: str = ""
+    """A shell command that shows it again."""
+
+
+def gravest(verdicts: Iterable[Verdict]) -> Verdict:
+    return max(verdicts, key=lambda verdict: verdict.gravity, default=Verdict.PASSED)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CaseResult:
+    """One case that was run."""
+
+    labels: Mapping[str, object]
+    verdict: Verdict
+    generated: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Platform:
+    """Where the code ran."""
+
+    executed_on: str
+    """`hardware`, `cpu-engine`, `interpreter` or `mock`."""
+    device: str
+    target: str | None = None
+    """The GPU that was pretended, if any."""
+    versions: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """The outcome of one command on one operator. It is true if the command would exit 0."""
+
+    operator: str
+    platform: Platform | None
+    """None if the command ended before a device was opened."""
+    seed: int
+    findings: tuple[Finding, ...]
+    """The gravest first."""
+    cases: tuple[CaseResult, ...] = ()
+    code_hash: str = ""
+    not_checked: tuple[str, ...] = ()
+    strict: bool = False
+
+    @property
+    def verdict(self) -> Verdict:
+        return gravest(finding.verdict for finding in self.findings)
+
+    @property
+    def exit_code(self) -> int:
+        return max((finding.verdict.exit_code(strict=self.strict) for finding in self.findings), default=0)
+
+    def __bool__(self) -> bool:
+        return self.exit_code == 0

@@ -1,1 +1,24 @@
-"""The command line."""
+"""The command line. Importing it does not import torch."""
+
+import sys
+
+import typer
+
+from kassay.cli.check import check
+from kassay.errors import UsageError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command()(check)
+
+
+@app.callback()
+def kassay() -> None:
+    """Is this accelerator kernel right? A verdict with or without the accelerator."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="kassay")
+    except UsageError as error:
+        print(f"kassay: {error}", file=sys.stderr)
+        sys.exit(2)

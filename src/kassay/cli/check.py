@@ -1,0 +1,5 @@
+"""`kassay check`."""
+
+
+def check() -> None:
+    """Compare an operator with its golden."""

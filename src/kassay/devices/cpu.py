@@ -1,0 +1,48 @@
+"""The CPU, running Triton on the engine while host code sees a GPU."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+
+import psutil
+import torch
+
+from kassay.devices.base import Device
+from kassay.engine import running
+from kassay.engine.session import EngineOptions, Session
+from kassay.pretend import gpu
+from kassay.results import Platform
+from kassay.tracing.wide import wide
+
+
+@contextmanager
+def emulating(options: EngineOptions) -> Iterator[Session]:
+    """Run code that was written for a GPU: its host code, its Triton kernels and its torch ops."""
+    arithmetic = wide() if options.arithmetic == "wide" else nullcontext()
+    with gpu(options.target), running(options) as session, arithmetic:
+        yield session
+
+
+class CpuEngine(Device):
+    torch_device = torch.device("cuda", 0)
+    collectives = "gloo"
+    not_checked = ("races inside one program", "shared-memory and register limits", "the GPU's own compiler")
+    observes_accesses = True
+
+    @classmethod
+    def is_available(cls) -> bool:
+        return True
+
+    def platform(self) -> Platform:
+        return Platform(executed_on="cpu-engine", device="cpu", target=self.target.name)
+
+    def free_bytes(self) -> int:
+        return psutil.virtual_memory().available
+
+    def synchronize(self) -> None:
+        """A launch on the engine has finished when it returns."""
+
+    def watch(self, options: EngineOptions) -> AbstractContextManager[Session]:
+        return running(options)
+
+    def activate(self) -> AbstractContextManager[Session]:
+        return emulating(EngineOptions(target=self.target))

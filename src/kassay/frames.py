@@ -1,0 +1,46 @@
+"""Tell the user's frames from kassay's and the libraries', and put an exception in the user's terms."""
+
+import sysconfig
+import traceback
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+
+from kassay.results import SourceLine
+
+_OURS = tuple(Path(__file__).parent.with_name(package) for package in ("kassay", "operator_api"))
+_MESSAGE_LIMIT = 2000
+
+
+@cache
+def is_ours(file: str) -> bool:
+    return any(Path(file).is_relative_to(package) for package in _OURS)
+
+
+@cache
+def is_users(file: str) -> bool:
+    """Whether a file is neither kassay's, Python's nor an installed library's."""
+    path = Path(file)
+    installed = {"site-packages", "dist-packages"} & set(path.parts)
+    standard = file.startswith("<frozen") or path.is_relative_to(sysconfig.get_path("stdlib"))
+    return not (is_ours(file) or installed or standard)
+
+
+def users_lines(innermost_first: Iterable[SourceLine]) -> tuple[SourceLine, ...]:
+    return tuple(dict.fromkeys(line for line in innermost_first if is_users(line.file)))[:3]
+
+
+def raised_at(error: BaseException) -> tuple[SourceLine, ...]:
+    """The user's lines that an exception passed through, the innermost first."""
+    frames = reversed(traceback.extract_tb(error.__traceback__))
+    return users_lines(SourceLine(frame.filename, frame.lineno or 0) for frame in frames)
+
+
+def describe(error: BaseException) -> str:
+    """An exception's type and message, and those of its cause."""
+    text = "".join(traceback.format_exception_only(error)).strip()
+    if len(text) > _MESSAGE_LIMIT:
+        text = f"{text[: _MESSAGE_LIMIT // 2]} … {text[-_MESSAGE_LIMIT // 2 :]}"
+    if error.__cause__ is not None and str(error.__cause__) not in text:
+        text += f"\nCaused by {describe(error.__cause__)}"
+    return text
