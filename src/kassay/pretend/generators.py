@@ -16,8 +16,8 @@ from torch import Tensor
 from kassay.pretend import state
 from kassay.pretend.mode import call
 from kassay.pretend.patches import Patch, replacing
-from kassay.pretend.placement import Place, joint_place, mark
-from kassay.pretend.transfers import Function, Handler, construct
+from kassay.pretend.placement import Place, mark
+from kassay.pretend.transfers import Function, Handler, construct, runs_on_gpu
 
 _STATE = struct.Struct("<Qq")
 _DEFAULT_SEED = 67280421310721
@@ -120,7 +120,7 @@ def _drawing(make: Handler) -> Handler:
         generator = kwargs.get("generator")
         if isinstance(generator, CudaGenerator):
             generator.advance()
-        if generator is not None or not _draws_on_gpu(args, kwargs):
+        if generator is not None or not runs_on_gpu(args, kwargs):
             return make(func, *args, **kwargs)
         seed = DEFAULT.advance()
         host_state = _HOST.get_state()
@@ -131,13 +131,6 @@ def _drawing(make: Handler) -> Handler:
             _HOST.set_state(host_state)
 
     return draw
-
-
-def _draws_on_gpu(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-    if kwargs.get("device") is not None:
-        return state.is_gpu(kwargs["device"])
-    place = joint_place((*args, *kwargs.values()))
-    return state.is_gpu(torch.utils._device.CURRENT_DEVICE) if place is None else place is Place.GPU
 
 
 def handlers() -> dict[object, Handler]:

@@ -4,6 +4,7 @@ Torch turns a mode off while the mode handles a call. So torch's own Python code
 tensors, which is consistent; but users' code that torch calls back has to get the mode again.
 """
 
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -15,18 +16,43 @@ from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack,
 
 from kassay.pretend import memory, state
 from kassay.pretend.placement import Place, joint_place, mark, place_of
-from kassay.pretend.transfers import Function, Handler, create
+from kassay.pretend.transfers import Function, Handler, create, runs_on_gpu
 
 HANDLERS: dict[object, Handler] = {}
 """The torch functions that behave differently on a GPU. The first pretence fills it."""
 
+SIDE_MATTERS: set[str] = set()
+"""The built-in ops whose CUDA kernels were replaced. While there are any, `SIDE` is kept up to date."""
+
 _GPU = Place.GPU
+
+
+class _Side(threading.local):
+    """Where the call that is being handled runs. The temporaries of a compound op bear no mark that would tell."""
+
+    known = False
+    on_host = False
+
+    @contextmanager
+    def set(self, *, known: bool, on_host: bool) -> Iterator[None]:
+        before = self.known, self.on_host
+        self.known, self.on_host = known, on_host
+        try:
+            yield
+        finally:
+            self.known, self.on_host = before
+
+
+SIDE = _Side()
 
 
 class GpuMode(TorchFunctionMode):
     def __torch_function__(self, func: Function, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if not state.OPEN:  # A thread can outlive the pretence in which it started.
             return func(*args, **(kwargs or {}))
+        if SIDE_MATTERS and not SIDE.known:
+            with SIDE.set(known=True, on_host=not runs_on_gpu(args, kwargs or {})):
+                return self.__torch_function__(func, types, args, kwargs)
         if (handler := HANDLERS.get(func)) is not None:
             result = handler(func, *args, **(kwargs or {}))
         elif type(func) in (OpOverload, OpOverloadPacket):
@@ -79,23 +105,27 @@ def _call_op(op: Any, types: tuple[type, ...], args: tuple[Any, ...], kwargs: di
     if name.startswith(("aten::", "prim::", "prims::", "profiler::")) or any(kind is not Tensor for kind in types):
         return call(op, *args, **kwargs)
     if isinstance(op, OpOverloadPacket):
-        op = getattr(op, torch._C._jit_resolve_packet(name, *args, **kwargs))  # type: ignore[attr-defined]
+        op = getattr(op, torch._C._jit_resolve_packet(name, *args, **kwargs))
     if not op._schema.arguments or not torch._C._dispatch_has_kernel(op.name()):
         return call(op, *args, **kwargs)
     with seeing_gpu():  # A user's op runs the user's Python. This way into the dispatcher does not come back here.
-        result = torch._C._dispatch_call_boxed(op._handle, *args, **kwargs)
-    return result
+        return torch._C._dispatch_call_boxed(op._handle, *args, **kwargs)
+
+
+def is_on() -> bool:
+    return _MODE in _get_current_function_mode_stack()
 
 
 @contextmanager
 def seeing_gpu() -> Iterator[None]:
     """Turn the mode on in this thread, if it is off."""
-    if _MODE in _get_current_function_mode_stack():
+    if is_on():
         yield
         return
     _push_mode(_MODE)
     try:
-        yield
+        with SIDE.set(known=False, on_host=False):
+            yield
     finally:
         _remove_mode()
 

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 from kassay.pretend import state
 
+_INHERITED = object()
+
 
 class Patch(NamedTuple):
     owner: object
@@ -21,12 +23,15 @@ def applied(patches: Iterable[Patch]) -> Iterator[None]:
     undo = []
     try:
         for owner, name, value in patches:
-            undo.append(Patch(owner, name, getattr(owner, name)))
+            undo.append(Patch(owner, name, vars(owner).get(name, _INHERITED)))
             setattr(owner, name, value)
         yield
     finally:
         for owner, name, value in reversed(undo):
-            setattr(owner, name, value)
+            if value is _INHERITED:
+                delattr(owner, name)
+            else:
+                setattr(owner, name, value)
 
 
 def stand_in(original: Callable[..., Any], pretended: Callable[..., Any]) -> Callable[..., Any]:

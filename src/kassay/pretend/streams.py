@@ -8,7 +8,7 @@ from typing import Self
 
 import torch
 
-from kassay.pretend.patches import Patch, StandInClass, replacing
+from kassay.pretend.patches import Patch, StandInClass, ignore, replacing
 from kassay.pretend.state import CUDA
 
 _identifiers = itertools.count()
@@ -115,6 +115,7 @@ def patches() -> Iterator[Patch]:
             "set_stream": _set_stream,
         },
     )
+    yield Patch(torch.Tensor, "record_stream", ignore)
     for name, stand_in in (("Event", _AnyDeviceEvent), ("Stream", _AnyDeviceStream)):
         stand_in.original = getattr(torch, name)
         yield Patch(torch, name, stand_in)

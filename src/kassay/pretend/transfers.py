@@ -8,7 +8,7 @@ import torch.utils._device
 from torch import Tensor
 
 from kassay.pretend import state
-from kassay.pretend.placement import Place, joint_place, mark, place_of, says_cuda
+from kassay.pretend.placement import Place, joint_place, mark, place_of, says_cuda, tensors_in
 from kassay.pretend.state import CPU, CUDA, is_gpu
 
 Function = Callable[..., Any]
@@ -21,6 +21,15 @@ def named_place(device: object) -> Place | None:
     if is_gpu(device):
         return Place.GPU
     return Place.HOST if str(device).startswith("cpu") else None
+
+
+def runs_on_gpu(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """Whether a call of a torch function with these arguments is work for the GPU."""
+    if kwargs.get("device") is not None:
+        return is_gpu(kwargs["device"])
+    if tensors := list(tensors_in((*args, *kwargs.values()))):
+        return any(map(says_cuda, tensors))
+    return is_gpu(torch.utils._device.CURRENT_DEVICE)
 
 
 def create(func: Function, /, *args: Any, **kwargs: Any) -> Any:
@@ -51,7 +60,8 @@ def construct(func: Function, /, *args: Any, **kwargs: Any) -> Any:
 def _adopt(func: Function, /, *args: Any, **kwargs: Any) -> Any:
     """`as_tensor` and `asarray` share memory with their argument, except across a transfer."""
     if len(args) == 3:
-        args, kwargs["dtype"], kwargs["device"] = args[:1], args[1], args[2]
+        kwargs["dtype"], kwargs["device"] = args[1:]
+        args = args[:1]
     device = kwargs.pop("device", None)
     if device is None:
         device = torch.utils._device.CURRENT_DEVICE
@@ -173,7 +183,6 @@ def handlers() -> dict[object, Handler]:
         tensor.numpy: _numpy,
         tensor.pin_memory: _pin,
         tensor.is_pinned: lambda _, tensor, device=None: place_of(tensor) is Place.PINNED,
-        tensor.record_stream: lambda _, tensor, stream: None,
         tensor.__deepcopy__: _deep_copy,
         tensor.__repr__: _repr,
     }
