@@ -1,1 +1,28 @@
 """Is this accelerator kernel right? A verdict with or without the accelerator."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from kassay.api import assert_matches, check, emulate
+    from kassay.results import Finding, Result, Verdict
+    from kassay.tracing.wide import wide_values
+
+__all__ = ["Finding", "Result", "Verdict", "assert_matches", "check", "emulate", "wide_values"]
+
+# Imported on first use, so that `import kassay` and the command line do not import torch.
+_HOMES = {
+    **dict.fromkeys(("assert_matches", "check", "emulate"), "kassay.api"),
+    **dict.fromkeys(("Finding", "Result", "Verdict"), "kassay.results"),
+    "wide_values": "kassay.tracing.wide",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'kassay' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

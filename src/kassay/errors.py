@@ -1,6 +1,6 @@
 """Every exception that kassay raises on purpose. All of them survive pickling."""
 
-from kassay.results import Finding
+from kassay.results import Finding, Result
 
 
 class KassayError(Exception):
@@ -20,3 +20,30 @@ class KernelError(KassayError):
 
     def __str__(self) -> str:
         return self.finding.message
+
+
+class CaseFailed(KassayError):
+    """The user's code stopped a case before anything could be compared."""
+
+    def __init__(self, finding: Finding, stage: str) -> None:
+        super().__init__(finding, stage)
+        self.finding = finding
+        self.stage = stage
+
+    def __str__(self) -> str:
+        return self.finding.message
+
+
+class WorkerLost(CaseFailed):
+    """A worker process crashed, exited or ran out of time."""
+
+
+class Mismatch(KassayError, AssertionError):
+    """What `assert_matches` raises."""
+
+    def __init__(self, text: str, result: Result) -> None:
+        super().__init__(text, result)
+        self.result = result
+
+    def __str__(self) -> str:
+        return self.args[0]

@@ -30,6 +30,11 @@ def users_lines(innermost_first: Iterable[SourceLine]) -> tuple[SourceLine, ...]
     return tuple(dict.fromkeys(line for line in innermost_first if is_users(line.file)))[:3]
 
 
+def calling_lines() -> tuple[SourceLine, ...]:
+    """The user's lines that led here, the innermost first."""
+    return users_lines(SourceLine(frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(None))
+
+
 def raised_at(error: BaseException) -> tuple[SourceLine, ...]:
     """The user's lines that an exception passed through, the innermost first."""
     frames = reversed(traceback.extract_tb(error.__traceback__))

@@ -1,5 +1,92 @@
 """`kassay check`."""
 
+import sys
+from pathlib import Path
+from typing import Annotated
 
-def check() -> None:
-    """Compare an operator with its golden."""
+import typer
+from rich.console import Console
+from typer import Argument, Option
+
+from kassay.errors import UsageError
+from kassay.judge.cases import Variation
+from kassay.render.json_file import make_way, write_json
+from kassay.render.progress import showing_progress
+from kassay.render.terminal import render
+from kassay.results import Finding, Result, Verdict
+from kassay.workflows.check import check_file
+from kassay.workflows.options import CheckOptions
+
+_DEFAULTS = CheckOptions()
+
+
+def check(
+    file: Annotated[Path, Argument(metavar="FILE", help="The operator file.")],
+    device: Annotated[str, Option(metavar="auto|cpu|cuda", help="Where to run. cpu is the engine.")] = _DEFAULTS.device,
+    target: Annotated[str, Option(metavar="GPU", help="The GPU that the engine pretends to be.")] = _DEFAULTS.target,
+    json: Annotated[Path | None, Option(metavar="PATH", help="Also write the result as JSON.")] = None,
+    seed: Annotated[int, Option(help="The seed of the random inputs.")] = _DEFAULTS.seed,
+    timeout: Annotated[
+        float, Option(metavar="SECONDS", help="The time limit for each run of the op or the golden in a case.")
+    ] = _DEFAULTS.timeout,
+    atol: Annotated[float | None, Option(help="An absolute tolerance, in place of the calibrated rule.")] = None,
+    rtol: Annotated[float | None, Option(help="A relative tolerance, in place of the calibrated rule.")] = None,
+    only: Annotated[
+        list[str] | None, Option(metavar="N=100", help="Run only the declared cases with this label, or this number.")
+    ] = None,
+    variation: Annotated[
+        str | None, Option(metavar="CHANGES", help="Run one generated case, such as N=65,layout=padded.")
+    ] = None,
+    declared_only: Annotated[bool, Option("--declared-only", help="Run no generated cases.")] = False,
+    strict: Annotated[bool, Option("--strict", help="Exit 5 on a fragile verdict.")] = False,
+    save_failure: Annotated[
+        Path | None, Option(metavar="DIR", help="Save the inputs and both outputs of each failing case.")
+    ] = None,
+    show_output: Annotated[bool, Option("--show-output", help="Pass on what the file prints, to stderr.")] = False,
+) -> None:
+    """Compare an operator with its golden, and give a verdict.
+
+    Exit codes: 0 passed or fragile, 2 invalid file or options, 3 unchecked, 4 error, 5 wrong or unsafe.
+    """
+    if json is not None:
+        if json.resolve() == file.resolve():
+            raise UsageError(f"--json {json} would overwrite the operator file.")
+        make_way(json)
+    try:
+        options = CheckOptions(
+            device=device,
+            target=target,
+            seed=seed,
+            timeout=timeout,
+            atol=atol,
+            rtol=rtol,
+            only=tuple(only or ()),
+            variation=None if variation is None else Variation.parse(variation),
+            declared_only=declared_only,
+            strict=strict,
+            save_failure=save_failure and _folder(save_failure),
+        )
+        with showing_progress(Console(stderr=True, quiet=show_output)) as progress:
+            result = check_file(file, options, progress=progress, echo=_echo if show_output else None)
+    except UsageError as error:
+        if json is not None:
+            finding = Finding(kind="invalid", verdict=Verdict.ERROR, message=str(error))
+            write_json(Result(operator=file.stem, platform=None, seed=seed, findings=(finding,)), json)
+        raise
+    if json is not None:
+        write_json(result, json)
+    Console().print(render(result), soft_wrap=True)
+    raise typer.Exit(result.exit_code)
+
+
+def _folder(path: Path) -> Path:
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UsageError(f"Cannot make the folder {path}: {error.strerror}.") from error
+    return path
+
+
+def _echo(output: bytes) -> None:
+    sys.stderr.buffer.write(output)
+    sys.stderr.flush()

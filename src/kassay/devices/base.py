@@ -24,8 +24,8 @@ class Device(ABC):
     """The backend of torch.distributed."""
     not_checked: tuple[str, ...]
     """The faults that cannot be seen here."""
-    observes_accesses = False
-    """Whether every access is checked. If not, tensors get guard bands and runs are repeated."""
+    emulated = False
+    """Whether it checks every access and follows every option. If not, tensors get guard bands and runs repeat."""
 
     def __init__(self, target: Target) -> None:
         self.target = target
@@ -64,7 +64,9 @@ def open_device(name: str, target: Target) -> Device:
         present = (each for each in sorted(known.names - {ENGINE}) if known[each].load().is_available())
         name = next(present, ENGINE)
     if name not in known.names:
-        raise UsageError(f"No installed package provides the device {name!r}. There are: {', '.join(known.names)}.")
+        raise UsageError(
+            f"No installed package provides the device {name!r}. There are: {', '.join(sorted(known.names))}."
+        )
     kind: type[Device] = known[name].load()
     if not kind.is_available():
         raise UsageError(f"This machine has no {name} device that torch can use. --device cpu needs none.")

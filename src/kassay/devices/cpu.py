@@ -26,7 +26,7 @@ class CpuEngine(Device):
     torch_device = torch.device("cuda", 0)
     collectives = "gloo"
     not_checked = ("races inside one program", "shared-memory and register limits", "the GPU's own compiler")
-    observes_accesses = True
+    emulated = True
 
     @classmethod
     def is_available(cls) -> bool:

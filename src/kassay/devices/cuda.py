@@ -1,0 +1,83 @@
+"""A real NVIDIA GPU. This module has been tested against a mock only, and has never run on hardware."""
+
+import importlib.util
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from kassay.devices.base import Device
+from kassay.engine.session import EngineOptions, Session
+from kassay.frames import calling_lines
+from kassay.results import Platform, SourceLine
+from kassay.targets import Target
+
+_TF32_DOT = re.compile(r"inputPrecision = tf32\b.*xf32> \*")
+_UNKNOWN = SourceLine("<unknown>", 0)
+
+
+class Cuda(Device):
+    torch_device = torch.device("cuda", 0)
+    collectives = "nccl"
+    not_checked = (
+        "races that did not show in repeated runs",
+        "stray loads that leave no trace, and stores beyond the guard bands",
+        "masked-off lanes, offset overflow and the configs that the tuner did not pick (--device cpu sees these)",
+    )
+
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        self._loaded: dict[int, tuple[str, bool]] = {}
+        """For each loaded kernel's handle: the hash of its code, and whether it has a TF32 dot."""
+
+    @classmethod
+    def is_available(cls) -> bool:
+        return torch.version.cuda is not None and torch.cuda.is_available()
+
+    def platform(self) -> Platform:
+        versions = {"cuda": str(torch.version.cuda)}
+        return Platform(executed_on="hardware", device=torch.cuda.get_device_name(0), versions=versions)
+
+    def free_bytes(self) -> int:
+        return torch.cuda.mem_get_info(0)[0] + torch.cuda.memory_reserved(0) - torch.cuda.memory_allocated(0)
+
+    def synchronize(self) -> None:
+        torch.cuda.synchronize()
+
+    @contextmanager
+    def activate(self) -> Iterator[None]:
+        def on_load(module: object, function: int, name: str, files: Mapping[str, str], code_hash: str) -> None:
+            ttir = "".join(Path(path).read_text("utf-8") for file, path in files.items() if file.endswith(".ttir"))
+            self._loaded[function] = code_hash, bool(_TF32_DOT.search(ttir))
+
+        with _hooked("kernel_load_end_hook", on_load):
+            yield
+
+    @contextmanager
+    def watch(self, options: EngineOptions) -> Iterator[Session]:
+        session = Session(options)
+
+        def on_launch(launch: Any) -> None:
+            facts = launch.get()
+            code_hash, has_tf32 = self._loaded.get(facts["function"], (facts["name"], False))
+            line = next(iter(calling_lines()), _UNKNOWN)
+            session.launches += 1
+            session.kernels[code_hash] = line
+            if has_tf32:
+                session.tf32_dots.add(line)
+
+        with _hooked("launch_enter_hook", on_launch):
+            yield session
+
+
+@contextmanager
+def _hooked(knob: str, hook: object) -> Iterator[None]:
+    with ExitStack() as stack:
+        if importlib.util.find_spec("triton") is not None:
+            chain = getattr(importlib.import_module("triton").knobs.runtime, knob)
+            chain.add(hook)
+            stack.callback(chain.remove, hook)
+        yield

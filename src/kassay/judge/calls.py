@@ -1,0 +1,187 @@
+"""One prepared call of the custom op: its own inputs, its resources, and what each launch did."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kassay.engine.session import EngineOptions, Session
+from kassay.errors import CaseFailed, UsageError
+from kassay.judge.arguments import PLAIN_TYPES, Place, Snapshot, allocate, map_tensors
+from kassay.judge.gradients import gradients
+from kassay.judge.guards import GuardBands
+from kassay.judge.rig import Rig, seed_generators
+from kassay.judge.stages import CLEAN_UP, CUSTOM_OP
+from kassay.results import Finding, SourceLine
+from kassay.tracing.poison import poisoned
+from operator_api import LaunchPlan, OperatorCase, PrepareContext
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conditions:
+    """All that may differ between runs on the same inputs. A right op gives the same result under any."""
+
+    engine: EngineOptions
+    poison: int = 0
+    poisoned_allocations: frozenset[SourceLine] | None = None
+    """None is all of them. The others get zeros."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run:
+    """What one launch did. Its tensors are copies, taken as soon as it returned."""
+
+    conditions: Conditions
+    session: Session
+    allocations: frozenset[SourceLine]
+    faults: tuple[Finding, ...] = ()
+    """What makes its result not worth comparing."""
+    output: Any = None
+    gradients: Mapping[Place, Tensor] = field(default_factory=dict)
+    changed: Mapping[Place, Tensor] = field(default_factory=dict)
+    """The inputs that it changed, as it left them."""
+    restored: frozenset[Place] = frozenset()
+    """Those of them that `before_custom` puts back."""
+
+    @property
+    def tensors(self) -> tuple[object, ...]:
+        return self.output, dict(self.gradients), dict(self.changed)
+
+
+@contextmanager
+def prepare(rig: Rig, case: OperatorCase, values: Snapshot, conditions: Conditions, seed: int) -> Iterator["Call"]:
+    """A call on a fresh copy of `values`. Its clean-up functions run when the block ends, however it ends."""
+    deferred = ExitStack()
+    with rig.device.watch(conditions.engine) as session:
+        try:
+            yield Call(rig, case, values, conditions, seed, session, deferred)
+        except BaseException:
+            with suppress(Exception):  # The first failure is the one to report.
+                deferred.close()
+            raise
+        with rig.stage(CLEAN_UP):
+            deferred.close()
+
+
+class Call:
+    def __init__(
+        self,
+        rig: Rig,
+        case: OperatorCase,
+        values: Snapshot,
+        conditions: Conditions,
+        seed: int,
+        session: Session,
+        deferred: ExitStack,
+    ) -> None:
+        self.rig, self.conditions, self.seed, self.session = rig, conditions, seed, session
+        self._allocations: set[SourceLine] = set()
+        self._guards = None if rig.device.emulated else GuardBands()
+        self.inputs = values.copy(allocate if self._guards is None else self._guards.allocate)
+        self.values = values
+        """What the inputs hold, before either side's hook."""
+        self.outputs_before_launch: Any = None
+        self.plan = self._build_plan(case, deferred)
+        self.plan_changes_inputs = self.plan is not None and bool(values.differences(self.inputs))
+        if self.plan is not None:
+            self.values = Snapshot(self.inputs)
+
+    def refill(self, values: Snapshot) -> None:
+        """Put `values` in the buffers that the op has already seen."""
+        values.write_to(self.inputs)
+        self.values = values
+
+    def run_hook(self, name: str) -> bool:
+        """Call the plan's `before_custom` or `before_golden`. False if there is none."""
+        hook = getattr(self.plan, name, None)
+        if hook is not None:
+            with self.rig.stage(name):
+                hook()
+        return hook is not None
+
+    def launch(self, observer: Any = None) -> Run:
+        """Launch the op once, inside the context manager `observer`."""
+        try:
+            effects = self._launch(observer or nullcontext())
+            faults = []
+        except CaseFailed as failure:
+            effects, faults = {}, [failure.finding]
+        # The engine's own record comes first, since the user's code may have caught its exception or raised another.
+        seen = [finding for finding in self.session.findings if finding.verdict.exit_code()]
+        damage = [] if self._guards is None or faults else self._guards.findings()
+        return Run(
+            conditions=self.conditions,
+            session=self.session,
+            allocations=frozenset(self._allocations),
+            faults=tuple(seen or faults or damage),
+            **effects,
+        )
+
+    def _launch(self, observer: Any) -> dict[str, Any]:
+        with self._fresh_memory():
+            hooked = self.run_hook("before_custom")
+        before = Snapshot(self.inputs) if hooked else self.values
+        if self.plan is not None and self.outputs_before_launch is None:
+            self.outputs_before_launch = _kept(self.plan.outputs)
+        seed_generators(self.seed)
+        with_gradients = self.rig.operator.gradients
+        with self.rig.stage(CUSTOM_OP), torch.enable_grad() if with_gradients else nullcontext():
+            with self._fresh_memory(), observer:
+                output = self._invoke()
+            self.rig.device.synchronize()
+            kept = _kept(output)
+            with self._fresh_memory():
+                found = gradients(output, self.inputs, self.seed) if with_gradients else {}
+        changed = {place: tensor.detach().clone() for place, tensor in before.differences(self.inputs).items()}
+        restored = (
+            changed.keys() - before.differences(self.inputs) if changed and self.run_hook("before_custom") else ()
+        )
+        return {"output": kept, "gradients": _kept(found), "changed": changed, "restored": frozenset(restored)}
+
+    def _invoke(self) -> Any:
+        if self.plan is not None:
+            self.plan.launch()
+            return self.plan.outputs
+        assert self.rig.operator.custom_op is not None
+        return self.rig.operator.custom_op(*self.inputs.args, **self.inputs.kwargs)
+
+    def _build_plan(self, case: OperatorCase, deferred: ExitStack) -> LaunchPlan | None:
+        operator = self.rig.operator
+        if operator.build_plan is None:
+            return None
+        context = PrepareContext(
+            case=case,
+            inputs=self.inputs,
+            runtime=self.rig.runtime,
+            _dtype=operator.dtype,
+            _shmem=operator.shmem,
+            _allocate_shared=self.rig.device.allocate_shared,
+            _deferred=deferred,
+        )
+        seed_generators(self.seed)
+        with self.rig.stage("build_plan"), self._fresh_memory():
+            plan = operator.build_plan(context)
+        if not isinstance(plan, LaunchPlan):
+            raise UsageError(f"build_plan must return a LaunchPlan(launch, outputs), not a {type(plan).__name__}.")
+        if not callable(plan.launch):
+            raise UsageError(f"A LaunchPlan's launch must be a function, not a {type(plan.launch).__name__}.")
+        if plan.cleanup is not None:
+            deferred.callback(plan.cleanup)
+        return plan
+
+    @contextmanager
+    def _fresh_memory(self) -> Iterator[None]:
+        guards = nullcontext() if self._guards is None else self._guards
+        with guards, poisoned(self.conditions.poison, self.conditions.poisoned_allocations) as allocations:
+            try:
+                yield
+            finally:
+                self._allocations.update(allocations)
+
+
+def _kept(output: Any) -> Any:
+    """A subclass of Tensor is left as it is, for the comparison to refuse."""
+    return map_tensors(output, lambda _, each: each.detach().clone() if type(each) in PLAIN_TYPES else each)

@@ -1,0 +1,203 @@
+"""Run one case in every way that could show a fault, and decide."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from kassay.engine.session import EngineOptions
+from kassay.errors import CaseFailed
+from kassay.judge.arguments import Snapshot, stored_bytes
+from kassay.judge.calls import Conditions, Run, prepare
+from kassay.judge.cases import Case, Outcome, Variation
+from kassay.judge.causes import Inquiry, config_count
+from kassay.judge.gradients import require_gradients
+from kassay.judge.inputs import make_inputs, vary
+from kassay.judge.oracle import Golden, Oracle
+from kassay.judge.relaunch import Relaunch
+from kassay.judge.rig import Rig, seed_generators
+from kassay.judge.saving import save_failure
+from kassay.results import Finding, Verdict
+from kassay.tracing.poison import poisoned
+from operator_api import OperatorCase
+
+_WORKING_COPIES = 12
+"""Roughly, the memory that a check needs over that of its inputs. The float64 reference is most of it."""
+_POISONED_INPUT_BYTES = 2**26
+_REPEATS_ON_HARDWARE = 4
+_CONFIGS_OF_GENERATED_CASES = 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trial:
+    rig: Rig
+    case: OperatorCase
+    seed: int
+    variation: Variation | None = None
+    """Set for a generated case, whose `case` already has its sizes."""
+    declared: Outcome | None = None
+    """For a generated case, what came of the declared case that it is made from."""
+    save_to: Path | None = None
+    """A file for the inputs and both outputs, should it fail."""
+
+    def run(self) -> Outcome:
+        if (shortage := self._memory_shortage()) is not None:
+            return Outcome(declined=shortage.message) if self.variation else Outcome(findings=(shortage,))
+        try:
+            values = self._draw(0)
+            if values is None:
+                return Outcome(declined="it applies to none of the inputs")
+            if self.variation is not None and not self._golden_takes(values):
+                return Outcome(declined="the golden gives NaN or infinities")
+            outcome = self._excusing_tf32(values)
+        except CaseFailed as failure:
+            if self.variation is not None:
+                return Outcome(declined=failure.finding.message)
+            return Outcome(findings=(failure.finding,))
+        if self.variation is not None and outcome.verdict in (Verdict.ERROR, Verdict.UNCHECKED):
+            return Outcome(declined=outcome.faults[0].message)
+        return outcome
+
+    def _memory_shortage(self) -> Finding | None:
+        operator, free = self.rig.operator, self.rig.device.free_bytes()
+        elements = Case.of(self.case).elements
+        # A factory chooses its own dtypes, so only a byte for each element is certain.
+        needed = elements if operator.input_factory else elements * operator.dtype.itemsize * _WORKING_COPIES
+        if needed <= free:
+            return None
+        message = (
+            f"This case is too large: its inputs have {elements:,} elements, so a check needs about {_size(needed)} "
+            f"of memory, and {_size(free)} is free. Declare a smaller case."
+        )
+        return Finding(kind="too-large", verdict=Verdict.UNCHECKED, message=message)
+
+    def _draw(self, number: int) -> Snapshot | None:
+        rig = self.rig
+        seed_generators(self.seed + number)
+        with rig.stage("input_factory" if rig.operator.input_factory else "Making the inputs"):
+            inputs = make_inputs(rig.operator, self.case, rig.runtime)
+            # A factory's torch.empty is fresh memory too, but to poison a huge storage would touch all its pages.
+            if rig.operator.input_factory and stored_bytes(inputs) <= _POISONED_INPUT_BYTES:
+                seed_generators(self.seed + number)
+                with poisoned(0):
+                    inputs = make_inputs(rig.operator, self.case, rig.runtime)
+        varied = vary(rig.operator, inputs, self.variation or Variation())
+        if varied is None:
+            return None
+        values = Snapshot(varied)
+        if rig.operator.gradients:  # On a copy, where every tensor is a leaf and is ours to change.
+            require_gradients(varied := values.copy())
+            values = Snapshot(varied)
+        return values
+
+    def _golden_takes(self, values: Snapshot) -> bool:
+        with prepare(self.rig, self.case, values, self._conditions(tf32=True), self.seed) as call:
+            survey = Golden(call, call.values, with_gradients=self._compares_gradients).survey()
+        return survey.finite or not (self.declared is None or self.declared.finite)
+
+    @property
+    def _compares_gradients(self) -> bool:
+        """Where values tie, a maximum has many right gradients."""
+        return self.rig.operator.gradients and (self.variation is None or self.variation.values != "tied")
+
+    def _conditions(self, *, tf32: bool) -> Conditions:
+        return Conditions(engine=EngineOptions(target=self.rig.device.target, tf32=tf32))
+
+    def _excusing_tf32(self, values: Snapshot) -> Outcome:
+        if self.declared is not None and self.declared.tf32_loss:
+            return self._attempt(values, self._conditions(tf32=False))
+        outcome = self._attempt(values, self._conditions(tf32=True))
+        by_chance = any(finding.kind in ("unrepeatable", "later-call", "stale-result") for finding in outcome.findings)
+        if not outcome.tf32_dots or outcome.verdict not in (Verdict.WRONG, Verdict.FRAGILE) or by_chance:
+            return outcome
+        exact = self._attempt(values, self._conditions(tf32=False))
+        if exact.faults or exact.verdict is outcome.verdict:
+            return exact if exact.verdict is Verdict.WRONG else outcome
+        message = (
+            "The op is only as accurate as TF32, Triton's default for a float32 tl.dot, which keeps 10 bits of each "
+            'operand. That alone explains its error. Pass input_precision="ieee" if you need that accuracy.'
+        )
+        note = Finding(kind="tf32", verdict=Verdict.PASSED, message=message, suspects=outcome.tf32_dots)
+        return replace(exact, findings=(*exact.findings, note), tf32_loss=True)
+
+    def _run(self, values: Snapshot, conditions: Conditions) -> Run:
+        with prepare(self.rig, self.case, values, conditions, self.seed) as call:
+            return call.launch()
+
+    def _further_conditions(self, first: Run) -> Iterator[Conditions]:
+        plain = first.conditions
+        configs = (
+            config_count(first) if self.variation is None else min(config_count(first), _CONFIGS_OF_GENERATED_CASES)
+        )
+        for index in range(1, configs):
+            yield replace(plain, engine=replace(plain.engine, config_index=index))
+        if not self.rig.device.emulated:
+            yield from [plain] * _REPEATS_ON_HARDWARE
+
+    def _attempt(self, values: Snapshot, conditions: Conditions) -> Outcome:
+        """Every launch that can earn a pass is made before the golden runs."""
+        first = self._run(values, conditions)
+        if first.faults:
+            self._save(values, first, None)
+            return _outcome([first], list(first.faults))
+        runs = [first, *(self._run(values, each) for each in self._further_conditions(first))]
+        masked = [self._run(values, _poisoning_loads(run)) for run in runs if run.session.undefined_loads]
+        redrawn = self._draw(1) if self.variation is None else None
+
+        with prepare(self.rig, self.case, values, replace(conditions, poison=1), self.seed) as call:
+            planned = call.values
+            runs.append(call.launch())
+            relaunch = Relaunch(call, runs[-1], redrawn) if self.variation is None and not runs[-1].faults else None
+            golden = Golden(call, planned, with_gradients=self._compares_gradients)
+            oracle = Oracle(golden, first.changed)
+            failed = next((run for run in runs if not oracle.accepts(run)), None)
+            if relaunch is not None and failed is None:
+                relaunch.consult_golden()
+
+        later = []
+        if relaunch is not None and failed is None:
+            later = relaunch.judge(oracle, lambda new: self._run(new, conditions))
+        failed = failed or next((run for run in masked if not oracle.accepts(run)), None)
+        if failed is None or later:
+            findings = oracle.judge(first) + later
+        else:
+            findings = Inquiry(lambda each: self._run(values, each), oracle, first).explain(failed)
+        outcome = _outcome(runs, findings)
+        self._save(values, (failed or first) if outcome.verdict.gravity else None, oracle)
+        not_checked = () if relaunch is None else tuple(relaunch.not_checked)
+        return replace(outcome, finite=oracle.survey.finite, empty=oracle.survey.empty, not_checked=not_checked)
+
+    def _save(self, values: Snapshot, failed: Run | None, oracle: Oracle | None) -> None:
+        if self.save_to is None:
+            return
+        self.save_to.unlink(missing_ok=True)
+        if failed is not None:
+            inputs = values.copy()
+            custom, golden = (None, None) if oracle is None else oracle.both_sides(failed)
+            save_failure(
+                self.save_to, {"args": inputs.args, "kwargs": inputs.kwargs, "custom": custom, "golden": golden}
+            )
+
+
+def _poisoning_loads(run: Run) -> Conditions:
+    loads = frozenset(run.session.undefined_loads)
+    return replace(run.conditions, engine=replace(run.conditions.engine, poisoned_loads=loads))
+
+
+def _outcome(runs: list[Run], findings: list[Finding]) -> Outcome:
+    sessions = [run.session for run in runs]
+    notes = [finding for finding in sessions[0].findings if not finding.verdict.exit_code()]
+    return Outcome(
+        findings=(*findings, *notes),
+        kernels=frozenset().union(*(session.kernels for session in sessions)),
+        block_sizes=frozenset().union(*(session.block_sizes for session in sessions)),
+        thresholds=frozenset().union(*(session.thresholds for session in sessions)),
+        tf32_dots=tuple(sorted(frozenset().union(*(session.tf32_dots for session in sessions)))),
+    )
+
+
+def _size(nbytes: float) -> str:
+    for unit in ("bytes", "KiB", "MiB", "GiB", "TiB"):
+        if nbytes < 1024:
+            return f"{nbytes:.3g} {unit}"
+        nbytes /= 1024
+    return f"{nbytes:.3g} PiB"

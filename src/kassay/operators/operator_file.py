@@ -1,0 +1,98 @@
+"""Load an operator file: a Python module with `make_cases`, `golden`, and `custom_op` or `build_plan`."""
+
+import importlib.util
+import sys
+import types
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from kassay.errors import KassayError, UsageError
+from kassay.frames import describe, raised_at
+from kassay.operators.model import ArgumentKey, Operator
+from operator_api import Domain, ShmemConfig
+
+# Not the file's own name, which may be that of another module, as operator.py is.
+_MODULE_NAME = "kassay_operator"
+
+
+def load_operator_file(path: Path) -> Operator:
+    exports = vars(_import(path))
+
+    def setting(name: str, kind: type, default: object = None) -> Any:
+        value = exports.get(name)
+        if value is not None and not isinstance(value, kind):
+            raise UsageError(f"{path.name}: {name} must be a {kind.__name__}, not {value!r}.")
+        return default if value is None else value
+
+    def function(name: str) -> Callable[..., Any] | None:
+        value = exports.get(name)
+        if value is not None and not callable(value):
+            raise UsageError(f"{path.name}: {name} must be a function, not a {type(value).__name__}.")
+        return value
+
+    make_cases, golden = function("make_cases"), function("golden")
+    custom_op, build_plan = function("custom_op"), function("build_plan")
+    if make_cases is None:
+        raise UsageError(f"{path.name} defines no make_cases(runtime), the function that lists its OperatorCases.")
+    if golden is None:
+        raise UsageError(f"{path.name} defines no golden, the PyTorch function that gives the right result.")
+    if (custom_op is None) == (build_plan is None):
+        found = "neither" if custom_op is None else "both"
+        raise UsageError(f"{path.name} must define one of custom_op and build_plan, and it defines {found}.")
+    return Operator(
+        name=setting("OPERATOR_NAME", str, path.stem),
+        make_cases=make_cases,
+        golden=golden,
+        custom_op=custom_op,
+        build_plan=build_plan,
+        input_factory=function("input_factory"),
+        dtype=setting("DTYPE", torch.dtype, torch.bfloat16),
+        shmem=setting("SHMEM", ShmemConfig),
+        gradients=setting("GRADIENTS", bool, False),
+        overwrites=argument_keys(exports.get("OVERWRITES")),
+        approximate=setting("APPROXIMATE", bool, False),
+        domain=setting("DOMAIN", Domain, Domain()),
+    )
+
+
+def argument_keys(overwrites: object) -> tuple[ArgumentKey, ...]:
+    if overwrites is None:
+        return ()
+    keys = tuple(overwrites) if isinstance(overwrites, tuple | list | set | frozenset) else (overwrites,)
+    if not all(type(key) in (int, str) for key in keys):
+        raise UsageError(f"OVERWRITES must list inputs by name or position, such as ('x', 2), not {overwrites!r}.")
+    return keys
+
+
+def _import(path: Path) -> types.ModuleType:
+    code = _compile(path)
+    _make_importable(path.parent)
+    module = sys.modules[_MODULE_NAME] = types.ModuleType(_MODULE_NAME)
+    module.__file__ = str(path)
+    try:
+        exec(code, vars(module))
+    except (Exception, SystemExit) as error:
+        where = next(iter(raised_at(error)), path.name)
+        cause = str(error) if isinstance(error, KassayError) else describe(error)
+        raise UsageError(f"{path.name} cannot be imported. {where} raised {cause}") from error
+    return module
+
+
+def _compile(path: Path) -> types.CodeType:
+    try:
+        return compile(importlib.util.decode_source(path.read_bytes()), path, "exec", dont_inherit=True)
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
+    except (SyntaxError, ValueError) as error:
+        if isinstance(error, SyntaxError) and error.lineno:
+            raise UsageError(f"{path.name}:{error.lineno} has a syntax error.\n{describe(error)}") from error
+        raise UsageError(f"{path.name} is not Python source in UTF-8: {error}. Save it as UTF-8.") from error
+
+
+def _make_importable(folder: Path) -> None:
+    """Let the file import its neighbours, though a select.py or copy.py among them must not hide Python's own."""
+    installed = (index for index, entry in enumerate(sys.path) if entry.endswith(("site-packages", "dist-packages")))
+    sys.path.insert(next(installed, len(sys.path)), str(folder))

@@ -1,0 +1,58 @@
+"""What a worker does with an operator file. The fork server imports this module, and with it torch."""
+
+import os
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+
+import torch
+
+from kassay import engine
+from kassay.devices.base import Device, open_device
+from kassay.judge.cases import Outcome
+from kassay.judge.rig import seed_generators
+from kassay.judge.tampering import TorchFunctions
+from kassay.operators.operator_file import load_operator_file
+from kassay.targets import find_target
+from kassay.workflows.local import LocalExaminer, imported_sources
+from kassay.workflows.options import CheckOptions, Outline, Request
+
+
+def preload() -> None:
+    engine.preload()
+
+
+class Service:
+    def __init__(self, settings: tuple[Path, CheckOptions], announce: Callable[[str], object]) -> None:
+        self._path, self._options = settings
+        self._announce = announce
+        self._for_life = ExitStack()
+
+    def outline(self) -> Outline:
+        self._announce("Opening the device")
+        device = open_device(self._options.device, find_target(self._options.target))
+        _join_world_of_one(device)
+        self._for_life.enter_context(device.activate())
+        self._announce(f"Importing {self._path.name}")
+        sys.argv = [str(self._path)]
+        before, functions = set(imported_sources()), TorchFunctions()
+        seed_generators(self._options.seed)
+        operator = load_operator_file(self._path)
+        sources = {str(self._path), *imported_sources()} - before
+        self._examiner = LocalExaminer(
+            operator, device, self._options, functions, sources=sources, announce=self._announce
+        )
+        return self._examiner.outline()
+
+    def examine(self, request: Request) -> Outcome:
+        return self._examiner.examine(request)
+
+
+def _join_world_of_one(device: Device) -> None:
+    """It takes a few milliseconds, and files may call torch.distributed with no set-up of their own."""
+    dist = torch.distributed
+    if dist.is_available():
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
+        store = dist.HashStore()  # type: ignore[attr-defined]
+        dist.init_process_group(device.collectives, store=store, rank=0, world_size=1)

@@ -1,0 +1,164 @@
+"""Run an operator's cases in this process."""
+
+import hashlib
+import platform
+import reprlib
+import sys
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from importlib import metadata
+from pathlib import Path
+
+import numpy
+import torch
+
+from kassay.devices.base import Device
+from kassay.errors import CaseFailed, UsageError
+from kassay.frames import is_users
+from kassay.judge.cases import LAYOUTS, VALUES, Case, Outcome, require_known
+from kassay.judge.compare import Tolerance
+from kassay.judge.dimensions import Dimensions
+from kassay.judge.generated import Limits
+from kassay.judge.rig import Rig, seed_generators
+from kassay.judge.tampering import TorchFunctions
+from kassay.judge.trial import Trial
+from kassay.operators.model import Operator
+from kassay.workflows.options import CheckOptions, Outline, Request
+from operator_api import Domain, OperatorCase, RuntimeContext
+
+
+class LocalExaminer:
+    """Make and use it inside `device.activate()`."""
+
+    def __init__(
+        self,
+        operator: Operator,
+        device: Device,
+        options: CheckOptions,
+        functions: TorchFunctions,
+        *,
+        sources: Iterable[str] = (),
+        announce: Callable[[str], object] = str,
+    ) -> None:
+        """`functions` is to be made before any of the user's code runs."""
+        functions.restore()
+        runtime = RuntimeContext(
+            rank=0,
+            world_size=1,
+            local_rank=0,
+            device=device.torch_device,
+            torch=torch,
+            dist=torch.distributed,
+            synchronize=device.synchronize,
+        )
+        by_rule = options.atol is None and options.rtol is None
+        tolerance = None if by_rule else Tolerance(options.atol or 0.0, options.rtol or 0.0)
+        self._rig = Rig(
+            operator=operator,
+            device=device,
+            runtime=runtime,
+            tolerance=tolerance,
+            announce=announce,
+            functions=functions,
+        )
+        self._seed = options.seed
+        self._sources = {Path(file).name: _file_hash(file) for file in sources}
+        self._declared = self._make_cases()
+        self._cases = tuple(map(Case.of, self._declared))
+
+    def outline(self) -> Outline:
+        operator, device = self._rig.operator, self._rig.device
+        where = device.platform()
+        return Outline(
+            name=operator.name,
+            cases=self._cases,
+            limits=_limits(operator.domain, self._cases),
+            platform=replace(where, versions={**_versions(), **where.versions}),
+            not_checked=device.not_checked,
+            sources=self._sources,
+            varies_values=operator.input_factory is None or bool(operator.domain.free_inputs),
+        )
+
+    def examine(self, request: Request) -> Outcome:
+        case, variation = self._declared[request.index], request.variation
+        if variation is not None and variation.sizes:
+            case = self._resized(request.index, variation.sizes)
+            if (accepts := self._rig.operator.domain.accepts) is not None:
+                with _invalid_on_failure(), self._rig.stage("DOMAIN.accepts"):
+                    if not accepts(case):
+                        return Outcome(declined="it is outside the file's DOMAIN")
+        entropy = (self._seed % 2**64, request.index, variation.draw if variation else 0)
+        seed = int(numpy.random.SeedSequence(entropy).generate_state(1)[0])
+        trial = Trial(
+            rig=self._rig, case=case, seed=seed, variation=variation, declared=request.declared, save_to=request.save_to
+        )
+        return trial.run()
+
+    def _make_cases(self) -> list[OperatorCase]:
+        seed_generators(self._seed)
+        with _invalid_on_failure(), self._rig.stage("make_cases"):
+            made = self._rig.operator.make_cases(self._rig.runtime)
+            cases = list(made) if isinstance(made, Iterable) else None
+        if cases is None or not all(isinstance(case, OperatorCase) for case in cases):
+            raise UsageError(f"make_cases must return a list of OperatorCase, not {reprlib.repr(cases or made)}.")
+        if not cases:
+            raise UsageError("make_cases returned no cases, so there is nothing to check.")
+        for case in cases:
+            if not (isinstance(case.input_shapes, Sequence) and isinstance(case.labels, Mapping)):
+                raise UsageError(f"An OperatorCase takes a tuple of shapes and a dictionary of labels, not {case}.")
+        return cases
+
+    def _resized(self, index: int, sizes: Mapping[str, int]) -> OperatorCase:
+        declared, plain = self._declared[index], self._cases[index]
+        resized = Dimensions.of(plain, self._cases).resized(sizes)
+        shapes = zip(declared.input_shapes, resized.shapes, strict=True)
+        labels = {name: size for name, size in resized.labels.items() if size != plain.labels[name]}
+        return replace(
+            declared,
+            input_shapes=tuple(old if new is None else new for old, new in shapes),
+            labels={**declared.labels, **labels},
+        )
+
+
+@contextmanager
+def _invalid_on_failure() -> Iterator[None]:
+    try:
+        yield
+    except CaseFailed as failure:
+        where = "".join(f"{line}: " for line in failure.finding.suspects[:1])
+        raise UsageError(where + failure.finding.message) from failure
+
+
+def _limits(domain: Domain, cases: Sequence[Case]) -> Limits:
+    sizes: dict[str, Sequence[int]] = {}
+    for label, allowed in domain.sizes.items():
+        if not any(label in case.labels for case in cases):
+            raise UsageError(f"DOMAIN.sizes names {label!r}, but the labels are {list(cases[0].labels)}.")
+        is_range = isinstance(allowed, range) and allowed.step > 0
+        if not (isinstance(allowed, Collection) and allowed and (is_range or all(type(s) is int for s in allowed))):
+            raise UsageError(f"DOMAIN.sizes[{label!r}] must be a range or a tuple of integers, not {allowed!r}.")
+        sizes[label] = allowed if isinstance(allowed, range) and is_range else sorted(allowed)
+    layouts = list(LAYOUTS if domain.layouts is None else domain.layouts)
+    values = list(VALUES if domain.values is None else domain.values)
+    require_known(layouts, LAYOUTS, "DOMAIN.layouts")
+    require_known(values, VALUES, "DOMAIN.values")
+    return Limits(sizes=sizes, layouts=layouts, values=values)
+
+
+def imported_sources() -> list[str]:
+    """The user's files among the modules that have been imported."""
+    files = (vars(module).get("__file__") for module in list(sys.modules.values()) if hasattr(module, "__dict__"))
+    return sorted({file for file in files if isinstance(file, str) and is_users(file) and Path(file).is_file()})
+
+
+def _file_hash(file: str) -> str:
+    return hashlib.sha256(Path(file).read_bytes()).hexdigest()
+
+
+def _versions() -> dict[str, str]:
+    versions = {"python": platform.python_version(), "torch": str(torch.__version__)}
+    for package in ("kassay", "triton", "llvmlite"):
+        with suppress(metadata.PackageNotFoundError):
+            versions[package] = metadata.version(package)
+    return versions

@@ -1,0 +1,74 @@
+"""The options of a check, and the outline of an operator: what passes between a command and its worker."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from kassay.errors import UsageError
+from kassay.judge.cases import Case, Outcome, Variation
+from kassay.judge.generated import Limits
+from kassay.results import Platform
+from kassay.targets import DEFAULT_TARGET, find_target
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckOptions:
+    device: str = "auto"
+    target: str = DEFAULT_TARGET.name
+    seed: int = 0
+    timeout: float = 300.0
+    atol: float | None = None
+    rtol: float | None = None
+    only: tuple[str, ...] = ()
+    variation: Variation | None = None
+    declared_only: bool = False
+    strict: bool = False
+    save_failure: Path | None = None
+
+    def __post_init__(self) -> None:
+        find_target(self.target)
+        if not self.timeout > 0:
+            raise UsageError(f"The timeout must be more than 0 seconds, not {self.timeout:g}.")
+        for name, value in (("atol", self.atol), ("rtol", self.rtol)):
+            if value is not None and not 0 <= value < math.inf:
+                raise UsageError(f"{name} must be a finite number, 0 or more, not {value:g}.")
+        if self.variation is not None and self.declared_only:
+            raise UsageError("--variation asks for a generated case, which --declared-only rules out.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outline:
+    """What a command must know of an operator to choose its cases."""
+
+    name: str
+    cases: tuple[Case, ...]
+    limits: Limits
+    platform: Platform
+    not_checked: tuple[str, ...]
+    sources: Mapping[str, str]
+    """A hash of each of the user's files that were imported, by its name."""
+    varies_values: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """One case to run."""
+
+    index: int
+    """Of a declared case."""
+    variation: Variation | None = None
+    declared: Outcome | None = None
+    """For a generated case, what came of the declared one."""
+    time_limit: float = math.inf
+    save_to: Path | None = None
+    """A file for the inputs and both outputs, should it fail."""
+
+
+class Examiner(Protocol):
+    """Something that runs an operator's cases, in this process or in another."""
+
+    def outline(self) -> Outline: ...
+
+    def examine(self, request: Request) -> Outcome: ...

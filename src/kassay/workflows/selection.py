@@ -1,0 +1,47 @@
+"""Pick declared cases by `--only`, and write the command that picks one again."""
+
+import re
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from kassay.errors import UsageError
+from kassay.judge.cases import Case, Variation, assignments
+from kassay.workflows.options import CheckOptions
+
+
+def select(cases: Sequence[Case], only: Sequence[str]) -> list[int]:
+    """The positions of the cases that meet every condition: `NAME=VALUE`, or a case's number from 1."""
+    chosen = [index for index, case in enumerate(cases) if all(_meets(case, index, each) for each in only)]
+    if not chosen:
+        listed = "".join(f"\n  {number}: {_words(case)}" for number, case in enumerate(cases[:20], 1))
+        raise UsageError(f"--only {' '.join(only)} matches none of the {len(cases)} declared cases:{listed}")
+    return chosen
+
+
+def _meets(case: Case, index: int, condition: str) -> bool:
+    if re.fullmatch(r"[0-9]+", condition):
+        return int(condition) == index + 1
+    labels = {f"{name}={value}" for name, value in case.labels.items()}
+    return condition in labels or labels >= {"=".join(pair) for pair in assignments(condition, "--only").items()}
+
+
+def _words(case: Case) -> str:
+    return " ".join(f"{name}={value}" for name, value in case.labels.items()) or f"shapes {case.shapes}"
+
+
+def repeat_command(
+    path: Path, options: CheckOptions, cases: Sequence[Case], index: int, variation: Variation | None
+) -> str:
+    labels = (f"{name}={value}" for name, value in cases[index].labels.items())
+    printable = (label for label in labels if re.fullmatch(r"\w+=[\w.+-]+", label))
+    only = next((label for label in printable if select(cases, [label]) == [index]), str(index + 1))
+    file = f"./{path}" if str(path).startswith("-") else str(path)
+    words = ["kassay", "check", file, "--seed", str(options.seed), "--only", only]
+    if variation is not None:
+        words += ["--variation", str(variation)]
+    defaults = CheckOptions()
+    for name in ("device", "target", "timeout", "atol", "rtol"):
+        if getattr(options, name) != getattr(defaults, name):
+            words += [f"--{name}", str(getattr(options, name))]
+    return shlex.join(words + ["--strict"] * options.strict)

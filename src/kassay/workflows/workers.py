@@ -1,0 +1,159 @@
+"""Run the user's code in another process, so that a crash, an exit or an endless loop becomes a finding."""
+
+import contextlib
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from multiprocessing.connection import Connection, Pipe, wait
+from typing import Any, Self
+
+from kassay.errors import UsageError, WorkerLost
+from kassay.frames import users_lines
+from kassay.results import Finding, SourceLine, Verdict
+from kassay.workflows.messages import Failure, Reply, Stage
+
+_KEPT_OUTPUT_BYTES = 4096
+_FRAME = re.compile(rb'^  File "(.+)", line (\d+) in ', re.MULTILINE)
+
+
+class ForkServer:
+    """The command's end of `forkserver`. It starts to import torch at once, and `start` waits for that."""
+
+    def __init__(self, service: str) -> None:
+        self._control, theirs = socket.socketpair()
+        with theirs:
+            self._process = subprocess.Popen(
+                # -P, so that an operator.py in the current folder does not stand in for Python's own.
+                [sys.executable, "-P", "-m", "kassay.workflows.forkserver", str(theirs.fileno()), service],
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._control.close()
+        self._process.kill()
+        self._process.wait()
+
+    def start(self, settings: object, echo: Callable[[bytes], object] | None = None) -> "Worker":
+        """A new worker that holds `Service(settings, announce)`. `echo` is given all that it prints."""
+        with self._control.makefile("rb") as stream:
+            complaint = stream.read().decode()
+        if not complaint:
+            with contextlib.suppress(ConnectionError):
+                return Worker(self._control, settings, echo)
+        raise UsageError(f"torch and Triton cannot be loaded here.\n{complaint or 'The process that tried has died.'}")
+
+
+class Worker:
+    """One process that runs the user's code."""
+
+    def __init__(self, control: socket.socket, settings: object, echo: Callable[[bytes], object] | None) -> None:
+        self._leash, keepers = Pipe()
+        self._channel, workers = Pipe()
+        self._output, printed = os.pipe()
+        os.set_blocking(self._output, False)
+        self._stacks = tempfile.TemporaryFile()  # noqa: SIM115
+        self._echo = echo
+        self._last_output = b""
+        self._stage = "The worker"
+        with keepers, workers:
+            socket.send_fds(control, [b"w"], [keepers.fileno(), workers.fileno(), printed, self._stacks.fileno()])
+        os.close(printed)
+        self._channel.send(settings)
+
+    def call(self, method: str, *arguments: object, timeout: float, announce: Callable[[str], object]) -> Any:
+        """Call a method of the service, giving each of its stages `timeout` seconds. Raises `WorkerLost`."""
+        with contextlib.suppress(ConnectionError):  # The leash will say how it died.
+            self._channel.send((method, arguments))
+        watched: list[Connection | int] = [self._channel, self._leash, self._output]
+        deadline = time.monotonic() + timeout
+        while (remaining := deadline - time.monotonic()) > 0:
+            ready = wait(watched, min(remaining, 3600))
+            if self._output in ready and not self._read_output():
+                watched.remove(self._output)
+            if self._channel in ready:
+                match self._receive():
+                    case Stage(name):
+                        self._stage, deadline = name, time.monotonic() + timeout
+                        announce(name)
+                    case Reply(value):
+                        return value
+                    case UsageError() as error:
+                        raise error
+                    case Failure(trace):
+                        raise self._lose("internal", f"kassay itself failed, and this is not your fault:\n{trace}")
+                    case None:
+                        watched.remove(self._channel)
+            elif self._leash in ready:
+                raise self._lose("crash", f"{self._stage} {_ending(self._exit_status())}")
+        self._stop(dump_stacks=True)
+        message = f"{self._stage} timed out after {timeout:g} s. If it is only slow, raise --timeout."
+        raise self._lose("timeout", message)
+
+    def close(self) -> None:
+        """End the worker and every process that it started, and wait until they are gone."""
+        if not self._leash.closed:
+            self._stop(dump_stacks=False)
+            for each in (self._leash, self._channel, self._stacks):
+                each.close()
+            os.close(self._output)
+
+    def _receive(self) -> object:
+        try:
+            return self._channel.recv()
+        except (EOFError, OSError):
+            return None
+
+    def _read_output(self) -> bool:
+        try:
+            chunk = os.read(self._output, 2**20)
+        except BlockingIOError:
+            return False
+        self._last_output = (self._last_output + chunk)[-_KEPT_OUTPUT_BYTES:]
+        if self._echo is not None:
+            self._echo(chunk)
+        return bool(chunk)
+
+    def _stop(self, *, dump_stacks: bool) -> None:
+        with contextlib.suppress(ConnectionError):
+            self._leash.send(dump_stacks)
+        self._exit_status()
+        self._read_output()
+
+    def _exit_status(self) -> int | None:
+        try:
+            return self._leash.recv()
+        except (EOFError, ConnectionError):
+            return None
+
+    def _lose(self, kind: str, message: str) -> WorkerLost:
+        self._read_output()
+        last_lines = self._last_output.decode(errors="replace").strip().splitlines()[-5:]
+        if kind == "crash" and last_lines:
+            message += "\nIts last output:" + "".join(f"\n  {line[:200]}" for line in last_lines)
+        self._stacks.seek(0)
+        frames = _FRAME.findall(self._stacks.read())
+        suspects = users_lines(SourceLine(file.decode("unicode_escape"), int(line)) for file, line in frames)
+        self.close()
+        return WorkerLost(Finding(kind=kind, verdict=Verdict.ERROR, message=message, suspects=suspects), self._stage)
+
+
+def _ending(status: int | None) -> str:
+    if status is None or status == -signal.SIGKILL:
+        return "was killed by signal SIGKILL, most likely because memory ran out."
+    if status < 0:
+        name = signal.Signals(-status).name if -status in set(signal.Signals) else -status
+        return f"crashed with signal {name} ({signal.strsignal(-status)})."
+    return f"ended the process with exit status {status} before it gave a result."
