@@ -29,3 +29,8 @@ def test_nccl_is_gloo(literal):
         assert dist.get_backend() == "gloo"
     finally:
         dist.destroy_process_group()
+
+
+def test_a_recurrent_module_does_not_reach_for_cudnn(literal):
+    output, _ = torch.nn.GRU(2, 3).cuda()(torch.ones(4, 2, device="cuda"))
+    assert (output.is_cuda, output.shape) == (True, (4, 3))

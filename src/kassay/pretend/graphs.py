@@ -11,7 +11,7 @@ from torch._library.utils import zip_schema
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from kassay.pretend.patches import Patch, StandInClass, applied, ignore, replacing, returning
-from kassay.pretend.placement import tensors_in
+from kassay.tracing.modes import tensors_in
 
 _capturing: list["CUDAGraph"] = []
 
@@ -39,7 +39,7 @@ class _Recording(TorchDispatchMode):
         if not func.is_view and torch.Tag.inplace_view not in func.tags:
             # Aliases, so that the graph keeps the memory alive but not autograd's record of it.
             arguments = torch.utils._pytree.tree_map_only(Tensor, Tensor.detach, (args, kwargs))
-            outputs = [output.detach() for output in tensors_in((result,))]
+            outputs = [output.detach() for output in tensors_in(result)]
             self.steps.append(lambda: _run_into(outputs, func, *arguments))
         return result
 
@@ -67,7 +67,7 @@ class _Recording(TorchDispatchMode):
 
 
 def _run_into(outputs: list[Tensor], func: Any, args: Any, kwargs: Any) -> None:
-    for output, value in zip(outputs, tensors_in((func(*args, **kwargs),)), strict=True):
+    for output, value in zip(outputs, tensors_in(func(*args, **kwargs)), strict=True):
         if output.data_ptr() != value.data_ptr():
             output.data.copy_(value)
 

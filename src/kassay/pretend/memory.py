@@ -10,7 +10,8 @@ from torch import Tensor
 
 from kassay.pretend import state
 from kassay.pretend.patches import Patch, ignore, replacing
-from kassay.pretend.placement import says_cuda, tensors_in
+from kassay.pretend.placement import says_cuda
+from kassay.tracing.modes import tensors_in
 
 _BLOCK_BYTES = 512
 """CUDA's caching allocator rounds every request up to this."""
@@ -26,7 +27,7 @@ class Ledger:
         self._storages: dict[int, weakref.finalize[Any, Any]] = {}
 
     def count(self, result: Any) -> None:
-        for tensor in tensors_in((result,)):
+        for tensor in tensors_in(result):
             if tensor.layout is not torch.strided or not torch._C._has_storage(tensor) or not says_cuda(tensor):
                 continue
             storage = tensor.untyped_storage()

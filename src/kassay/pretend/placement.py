@@ -4,7 +4,7 @@ The claim is a mark on the storage, so views and `.data` share it. A storage wit
 the tensors that were made before the pretence began, and nearly all that a kernel's wrapper makes, at no cost.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Sequence
 from enum import IntEnum
 from typing import Any
 
@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from kassay.pretend import state
+from kassay.tracing.modes import tensors_in
 
 _MARK = "_kassay_place"
 
@@ -38,7 +39,7 @@ def mark(result: Any, place: Place) -> None:
     """Put the new tensors in `result` in `place`. One that shares marked storage stays where it is."""
     if place is Place.GPU:
         return
-    for tensor in tensors_in((result,)):
+    for tensor in tensors_in(result):
         try:
             vars(tensor.untyped_storage()).setdefault(_MARK, place)
         except RuntimeError:
@@ -52,18 +53,10 @@ def says_cuda(tensor: Tensor) -> bool:
     return place is Place.GPU or (place is Place.UNSTATED and not state.OPEN[-1].literal)
 
 
-def joint_place(operands: Iterable[Any]) -> Place | None:
+def joint_place(operands: Sequence[Any]) -> Place | None:
     """Where an op on these operands puts its result; None if there is no tensor among them."""
     place = max(map(place_of, tensors_in(operands)), default=None)
     return Place.HOST if place is Place.PINNED else place
-
-
-def tensors_in(values: Iterable[Any]) -> Iterator[Tensor]:
-    for value in values:
-        if isinstance(value, Tensor):
-            yield value
-        elif isinstance(value, list | tuple) and value and not isinstance(value[0], int | float):
-            yield from tensors_in(value)
 
 
 def from_host_memory(make: Any, *args: Any, **kwargs: Any) -> Tensor:

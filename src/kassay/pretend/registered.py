@@ -16,8 +16,9 @@ from torch._library.utils import lookup_op
 
 from kassay.pretend import mode, state
 from kassay.pretend.patches import Patch, wrapping
-from kassay.pretend.placement import says_cuda, tensors_in
+from kassay.pretend.placement import says_cuda
 from kassay.pretend.transfers import Function
+from kassay.tracing.modes import tensors_in
 
 _CPU_KEYS = {"CUDA": "CPU", "AutogradCUDA": "AutogradCPU"}
 
@@ -44,9 +45,10 @@ class _Route:
         self._cpu_kernel = None
         if torch._C._dispatch_has_computed_kernel_for_dispatch_key(self._op.name(), _CPU_KEYS[cuda_key]):
             self._cpu_kernel = torch.library.get_kernel(self._op, _CPU_KEYS[cuda_key])
-        self.library: Any = torch._C._dispatch_library("IMPL", namespace, "", __file__, 0)
+        library: Any = torch._C._dispatch_library("IMPL", namespace, "", __file__, 0)
         with warnings.catch_warnings(action="ignore"):  # Torch warns of any kernel that replaces another.
-            self.library.impl(name, _CPU_KEYS[cuda_key], self._run, True)
+            library.impl(name, _CPU_KEYS[cuda_key], self._run, True)
+        self.library = library
 
     def _run(self, keys: Any, *args: Any, **kwargs: Any) -> Any:
         if not self._is_for_the_gpu(args, kwargs):
@@ -70,14 +72,14 @@ class _Route:
         if self._key in _running.keys and self._op.namespace == "aten":
             return False  # The kernel falls back on the op that it replaces.
         with torch._C.DisableTorchFunction():
-            tensors = list(tensors_in((*args, *kwargs.values())))
+            tensors = tensors_in((*args, *kwargs.values()))
             return not tensors or any(map(says_cuda, tensors))
 
     def _with_tensors(self, args: tuple[Any, ...]) -> Iterator[Any]:
         """The 2 of `x * 2` reaches Python as a number, but a boxed kernel takes only a tensor."""
         for value, formal in zip(args, self._op._schema.arguments, strict=False):
             if isinstance(formal.type, torch.TensorType) and isinstance(value, int | float | complex):
-                other = next(tensors_in(args), None)
+                other = next(iter(tensors_in(args)), None)
                 exact = other is not None and other.is_floating_point() and other.dim() and type(value) is float
                 dtype = torch.float64 if exact else None if other is None else torch.result_type(other, value)
                 value = torch.tensor(value, dtype=dtype)

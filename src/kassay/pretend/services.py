@@ -6,7 +6,7 @@ from typing import Any
 import torch
 import torch.distributed
 
-from kassay.pretend.patches import Patch, wrapping
+from kassay.pretend.patches import Patch, returning, wrapping
 from kassay.pretend.transfers import Function
 
 
@@ -34,5 +34,6 @@ def patches() -> Iterator[Patch]:
     yield wrapping(torch.serialization, "default_restore_location", _restore)
     yield wrapping(torch.TypedStorage, "_new_shared", _share_on_the_host)
     yield wrapping(torch.autograd.profiler.profile, "__init__", _profile_the_host)
+    yield Patch(torch.backends.cudnn, "is_acceptable", returning(False))
     if torch.distributed.is_available():
         yield wrapping(torch.distributed, "init_process_group", _join_through_gloo)

@@ -8,8 +8,9 @@ import torch.utils._device
 from torch import Tensor
 
 from kassay.pretend import state
-from kassay.pretend.placement import Place, joint_place, mark, place_of, says_cuda, tensors_in
+from kassay.pretend.placement import Place, joint_place, mark, place_of, says_cuda
 from kassay.pretend.state import CPU, CUDA, is_gpu
+from kassay.tracing.modes import tensors_in
 
 Function = Callable[..., Any]
 Handler = Callable[..., Any]
@@ -27,7 +28,7 @@ def runs_on_gpu(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
     """Whether a call of a torch function with these arguments is work for the GPU."""
     if kwargs.get("device") is not None:
         return is_gpu(kwargs["device"])
-    if tensors := list(tensors_in((*args, *kwargs.values()))):
+    if tensors := tensors_in((*args, *kwargs.values())):
         return any(map(says_cuda, tensors))
     return is_gpu(torch.utils._device.CURRENT_DEVICE)
 
