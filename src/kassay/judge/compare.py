@@ -16,8 +16,8 @@ from kassay.results import Finding, Verdict
 from kassay.tracing.modes import untraced
 from kassay.tracing.poison import looks_poisoned
 
-_BEYOND_DOUBT = 1000.0
-"""In roundings of the output: an error that is wrong even where the golden's own arithmetic could not be followed."""
+_BEYOND_DOUBT = {2: 20.0, 4: 1000.0, 8: 1000.0}
+"""By the bytes of a float: the yardsticks that are too many even for a golden whose own error is unknown."""
 
 
 @dataclass(frozen=True)
@@ -144,21 +144,26 @@ class _Output:
             if not self.target.any() or not self._assess(torch.zeros_like(self.given)).passes:
                 return None
             return _note("zeros-would-pass", f"With {self._tolerance_words()}, zeros would pass for {self.path}.")
-        if isinstance(expectation, Codes) or expectation.is_zero:
+        if isinstance(expectation, Codes):
+            if not (self.assessment.tied and self.target.any() and self._assess(torch.zeros_like(self.given)).passes):
+                return None
+            message = f"{self.path} cannot be judged, because zeros would pass: it all hangs on near ties."
+            return Finding(kind="zeros-would-pass", verdict=Verdict.UNCHECKED, message=message)
+        if expectation.rejects_zeros or expectation.is_zero:
             return None
         zeros = self.given.where(~self.target.to(expectation.dtype).isfinite(), 0.0)
-        size = rms(self.target.nan_to_num(0.0, 0.0, 0.0))
-        if not expectation.assess(zeros).passes:
+        if not expectation.assess(zeros, excuse_astray=bool(self.assessment.astray)).passes:
             return None
         strict = expectation.plain
         if expectation.assess(self.given, strict).passes and not expectation.assess(zeros, strict).passes:
             return None
-        return Finding(
-            kind="zeros-would-pass",
-            verdict=Verdict.UNCHECKED,
-            message=f"{self.path} cannot be judged, because zeros would pass: its RMS is {size:.3g}, and rounding "
-            f"alone moves it by {expectation.yardstick.rms:.3g}. Try inputs that cancel less, or a wider dtype.",
-        )
+        if self.assessment.astray:
+            why = "the golden as written is far from its own value in float64. Have it compute in float32."
+        else:
+            why = f"rounding alone moves it by {expectation.yardstick.rms:.3g}. Try inputs that cancel less."
+        size = rms(self.target.nan_to_num(0.0, 0.0, 0.0))
+        message = f"{self.path} cannot be judged, because zeros would pass: its RMS is {size:.3g}, and {why}"
+        return Finding(kind="zeros-would-pass", verdict=Verdict.UNCHECKED, message=message)
 
     def _failure(self) -> Finding:
         assessment, expectation = self.assessment, self.expectation
@@ -181,15 +186,21 @@ class _Output:
         message = f"{opening} {evidence}."
         if wrong and (special := self._special_values(wrong)) is not None:
             kind, message = special[0], f"{message} {special[1]}"
-        elif isinstance(expectation, Floats) and expectation.is_unseen and ratios and ratios.rms < _BEYOND_DOUBT:
-            if ratios.worst < _BEYOND_DOUBT and rms(self.given - self.target) < rms(self.target) / 8:
-                why = f"it fails there with {self.trouble}" if self.trouble else "it computes outside torch"
-                kind, verdict = "golden-not-traced", Verdict.UNCHECKED
-                message = (
-                    f"{self.path} differs a little from the golden. {evidence}. That may be the golden's own rounding, "
-                    f"which cannot be measured in float64 because {why}. Give --atol and --rtol."
-                )
+        elif self._is_in_doubt():
+            why = f"it fails there with {self.trouble}" if self.trouble else "it computes outside torch"
+            kind, verdict = "golden-not-traced", Verdict.UNCHECKED
+            message = (
+                f"{self.path} differs a little from the golden. {evidence}. That may be the golden's own rounding, "
+                f"which cannot be measured in float64 because {why}. Give --atol and --rtol."
+            )
         return Finding(kind=kind, verdict=verdict, message=message)
+
+    def _is_in_doubt(self) -> bool:
+        expectation, ratios = self.expectation, self.assessment.ratios
+        if isinstance(expectation, Codes) or not expectation.is_unseen or ratios is None:
+            return False
+        worst = float((self.given - self.target).abs_().nan_to_num_(0.0, 0.0).max()) / expectation.yardstick.worst
+        return max(ratios.rms, worst) < _BEYOND_DOUBT[expectation.dtype.itemsize]
 
     def _special_values(self, wrong: int) -> tuple[str, str] | None:
         """A kind and a remark, if the wrong elements hold poison, NaN or infinity."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from kassay.judge.yardstick import LIMIT, Ratios, Samples, Yardstick, one_rounding
+from kassay.judge.yardstick import LIMIT, Ratios, Samples, Yardstick, one_rounding, rms
 from kassay.tracing.golden import Origin
 from kassay.tracing.shadows import has_shadow
 from kassay.tracing.ties import Decision
@@ -60,8 +60,11 @@ class Codes:
         self._low = self._high = truth
         self._ranking = next((decision for decision in reversed(tape) if _gave(decision, truth)), None)
 
-    def add_leaning(self, values: Tensor) -> None:
+    def add_leaning(self, values: Tensor) -> bool:
+        """Take a leaning run, and say whether it showed a new tie."""
+        news = self._ranking is None and bool(((values < self._low) | (values > self._high)).any())
         self._low, self._high = torch.fmin(self._low, values), torch.fmax(self._high, values)
+        return news
 
     def assess(self, given: Tensor) -> Assessment:
         exact = same(given, self.truth)
@@ -92,9 +95,9 @@ class Floats:
 
     def __init__(self, native: Tensor, truth: Tensor, dtype: torch.dtype, origin: Origin) -> None:
         self.native, self.dtype = native, dtype
-        self.is_copy = not origin & Origin.COMPUTED
-        self.is_unseen = bool(origin & Origin.UNSEEN) and not origin & Origin.INPUT
-        """Whether the golden's arithmetic happened where it could not be followed."""
+        self.is_copy = Origin.INPUT in origin and Origin.COMPUTED not in origin
+        self.is_unseen = Origin.INPUT not in origin and origin != Origin.COMPUTED
+        """Whether the golden's arithmetic may have happened where it could not be followed."""
         if self.is_copy:
             # With no arithmetic there is one right answer. Float32's rounding is left for the likes of sqrt(x * x).
             truth, self.dtype = numbers(native), torch.promote_types(dtype, torch.float32)
@@ -111,12 +114,15 @@ class Floats:
         errors = torch.zeros_like(values) if self.is_copy else self._deviation(values)
         self._samples.add(errors, tight=tight, loose=loose)
 
-    def add_leaning(self, values: Tensor) -> None:
-        # The smallest push of a leaning run moves a ranked value a little, and is no sign of a tie.
+    def add_leaning(self, values: Tensor) -> bool:
+        """Take a leaning run, and say whether it showed a new tie."""
         moved = self._deviation(values)
-        moved.masked_fill_(moved <= self._finite_truth.abs() * 2.0**-30, 0.0)
-        if moved.any():
-            self._allowance = moved if self._allowance is None else torch.maximum(self._allowance, moved)
+        # The smallest push of a leaning run moves a ranked value a little, and is no sign of a tie.
+        if not moved.masked_fill_(moved <= self._finite_truth.abs() * 2.0**-30, 0.0).any():
+            return False
+        before = torch.zeros_like(moved) if self._allowance is None else self._allowance
+        self._allowance = torch.maximum(before, moved)
+        return bool(((moved > 0) & (before == 0)).any())
 
     @property
     def settled(self) -> bool:
@@ -140,10 +146,10 @@ class Floats:
         self.yardstick, self.plain = self._samples.yardsticks(errors.nan_to_num_(0.0, 0.0))
         self._samples = None
 
-    def assess(self, given: Tensor, yardstick: Yardstick | None = None) -> Assessment:
+    def assess(self, given: Tensor, yardstick: Yardstick | None = None, *, excuse_astray: bool = True) -> Assessment:
         yardstick = yardstick or self.yardstick
         errors, tied, astray = self._errors(given), 0, 0
-        if self._astray is not None:
+        if self._astray is not None and excuse_astray:
             native = numbers(self.native)
             near = same(given, native) | ((given - native).abs() <= LIMIT * one_rounding(native.abs(), self.dtype))
             astray = int((excused := self._astray & near).sum())
@@ -154,6 +160,12 @@ class Floats:
         ratios = yardstick.measure(errors, self._finite_truth)
         worst = int(ratios.each.argmax())
         return Assessment(wrong=ratios.each > LIMIT, worst=worst, ratios=ratios, tied=tied, astray=astray)
+
+    @property
+    def rejects_zeros(self) -> bool:
+        """True only if zeros would fail. It is quick, and where it is false they may fail all the same."""
+        excuses = self._allowance is not None or self._astray is not None
+        return not excuses and rms(self._finite_truth) > LIMIT * self.yardstick.rms
 
     @property
     def is_zero(self) -> bool:

@@ -26,6 +26,8 @@ Mark = Callable[[object], None]
 RunGolden = Callable[[Mark], object]
 
 _FURTHER_ROUNDS = 5
+_QUIET_LEANINGS = 4
+_MOST_LEANINGS = 16
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -124,7 +126,7 @@ def _expectations(runner: _Runner, natives: dict[str, Tensor], *, tf32: bool) ->
             truth, origin = truths.pop(path)
             if truth.shape != numbers(native).shape:
                 raise ValueError(f"{path} has another shape in float64")
-            dtype = runner.narrowest if path in runner.scalars else native.dtype
+            dtype = torch.promote_types(runner.narrowest, torch.float32) if path in runner.scalars else native.dtype
             expectations[path] = _expect(native, truth, origin, dtype, recorder)
     floats = {path: expectation for path, expectation in expectations.items() if isinstance(expectation, Floats)}
 
@@ -152,11 +154,15 @@ def _expectations(runner: _Runner, natives: dict[str, Tensor], *, tf32: bool) ->
     further = together or not all(expectation.settled for expectation in floats.values())
     if further:
         sample(*list(dict.fromkeys((tight, loose))) * _FURTHER_ROUNDS)
-    for run in range((4 if further else 2) if recorder.tape or together else 0):
+    # The effects of two ties can cancel, so while runs show new ties, more are made.
+    run, runs = 0, (4 if further else 2) if recorder.tape or together else 0
+    while run < runs:
         # The golden may be unable to take what a tie could give, such as an index one past the end.
         with nullcontext() if together else suppress(RuntimeError, IndexError, AssertionError, ValueError):
             for expectation, values in outputs_of(GoldenRun(Leaner(recorder.tape, run))):
-                expectation.add_leaning(values)
+                if expectation.add_leaning(values) and not together:
+                    runs = min(max(runs, run + 1 + _QUIET_LEANINGS), _MOST_LEANINGS)
+        run += 1
     with untraced():
         for expectation in floats.values():
             expectation.finish()

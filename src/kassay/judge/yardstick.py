@@ -6,15 +6,15 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from kassay.tracing.noise import relative_error, significant_bits
+from kassay.tracing.noise import FEW_ELEMENTS, ROUNDING, relative_error, significant_bits
 
 LIMIT = 5.0
 """How many yardsticks of error a right kernel may have."""
-FEW_ELEMENTS = 16
-"""An output with fewer is too small a sample of errors to be judged by their sizes alone."""
 _BINADES = 2048
 _COHORT_BINADES = 1
 _MOST_SLACK = 32.0
+_PAST_UNDERFLOW = 2.0**24
+"""How far above the smallest normal number a value may still have a factor that was flushed to zero."""
 
 
 def rms(values: Tensor) -> float:
@@ -104,7 +104,7 @@ class Samples:
         sizes = self._truth.abs()
         rounding = one_rounding(sizes, self._dtype)
         plain = Yardstick(
-            rms=max(rms(native_errors), 0.425 * rms(rounding)),
+            rms=max(rms(native_errors), ROUNDING * rms(rounding)),
             worst=max(float(native_errors.max()), float(rounding.max())),
         )
         runs = self._loose if sizes.numel() < FEW_ELEMENTS else self._tight
@@ -112,13 +112,14 @@ class Samples:
             return plain, plain
         largest = torch.maximum(self._largest, native_errors).maximum(rounding)
         del rounding
+        floor = torch.finfo(torch.promote_types(self._dtype, torch.float32)).tiny * _PAST_UNDERFLOW
         unit = 4 * relative_error(significant_bits(self._dtype))
         return Yardstick(
             rms=max(plain.rms, math.hypot(*(size for size, _ in runs)) / math.sqrt(len(runs))),
             worst=max(plain.worst, *(worst for _, worst in runs)),
-            by_size=_by_size(sizes, largest, unit),
+            by_size=_by_size(sizes, _with_slack(sizes, largest, unit)).clamp_(min=floor),
             by_place=tuple(
-                _by_size(top := sizes.amax(dims, keepdim=True), largest.amax(dims, keepdim=True), unit)[_binades(top)]
+                _by_place(sizes.amax(dims, keepdim=True), largest.amax(dims, keepdim=True), unit).clamp_(min=floor)
                 for dims in _groupings(sizes.shape)
             ),
         ), plain
@@ -134,15 +135,25 @@ def _binades(values: Tensor) -> Tensor:
     return (values.view(torch.int64) >> 52).bitwise_and_(_BINADES - 1)
 
 
-def _by_size(sizes: Tensor, errors: Tensor, unit: float) -> Tensor:
+def _with_slack(sizes: Tensor, errors: Tensor, unit: float) -> Tensor:
+    """An error of many roundings may be the only one of its kind, and known from few samples, so it counts for more."""
+    return (errors / sizes).div_(unit).nan_to_num_(1.0).clamp_(1.0, _MOST_SLACK).mul_(errors)
+
+
+def _by_size(sizes: Tensor, errors: Tensor) -> Tensor:
     """For each binade, the largest error of anything that is about as large or smaller.
 
-    A value that is small through cancellation keeps a large error, and so speaks for all the small values. One whose
-    error is many roundings may be the only one of its kind, with few samples, so it gets slack in proportion.
+    A value that is small through cancellation keeps a large error, and so speaks for all the small values.
     """
-    slack = (errors / sizes).div_(unit).nan_to_num_(1.0).clamp_(1.0, _MOST_SLACK)
     table = errors.new_zeros(_BINADES + _COHORT_BINADES)
-    table.scatter_reduce_(0, _binades(sizes).flatten(), slack.mul_(errors).flatten(), "amax")
+    table.scatter_reduce_(0, _binades(sizes).flatten(), errors.flatten(), "amax")
     table = table.cummax(0).values[_COHORT_BINADES:]
     table[0] = math.inf  # An exact zero may be a value just past a clamp, which says nothing of its error.
     return table
+
+
+def _by_place(sizes: Tensor, errors: Tensor, unit: float) -> Tensor:
+    """The same for rows, leaving out those that are mostly error, as a fully masked or cancelled one can be."""
+    sound = errors < sizes / 8
+    table = _by_size(sizes, _with_slack(sizes, errors, unit).where(sound, 0.0))
+    return table[_binades(sizes)].where(sound, math.inf)

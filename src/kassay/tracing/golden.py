@@ -7,16 +7,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from kassay.tracing.families import UPDATING, is_copy
 from kassay.tracing.modes import Arguments, Keywords, tensors_in
-from kassay.tracing.noise import Noise, is_copy, significant_bits
-from kassay.tracing.ops import Op, Route
+from kassay.tracing.noise import Noise, significant_bits
+from kassay.tracing.ops import CASTS, Op, Route
 from kassay.tracing.shadows import forget
 from kassay.tracing.ties import Holder, Kind, Leaner, Recorder, decision_of
 from kassay.tracing.wide import Call, WideMode
 
 _ORIGIN = "_kassay_origin"
-_UPDATING = {"index_add", "scatter_add", "scatter_reduce", "index_reduce", "index_put", "_index_put_impl", "scatter"}
-"""They change some elements of their first operand, and pass on the rest as they are."""
 
 
 class Origin(IntFlag):
@@ -62,7 +61,7 @@ class GoldenRun(WideMode):
             return op.overload(*args, **kwargs)
         result = super().handle(op, args, kwargs)
         if op.route is Route.ALLOCATE and not op.in_place and result.layout is torch.strided:
-            self._set_origin(result, 0)
+            self._set_origin(result, Origin.UNSEEN)  # A kernel may write it.
         elif op.route is Route.COLLECTIVE:
             self._mix(args)
         return result
@@ -81,7 +80,7 @@ class GoldenRun(WideMode):
             if origin & _COMPUTED or kind is Kind.RANKING:
                 return self._decider.decide(call, kind, position)
         elif self._noise is not None and not self._exact:
-            if call.op.name in _UPDATING:
+            if call.op.name in UPDATING:
                 self._before = call.args[0].clone()
             if origin & _INPUT:
                 call = self._noise.disturb_operands(call)
@@ -94,7 +93,7 @@ class GoldenRun(WideMode):
         if self._exact:
             # A cast matters only if it is to fewer bits than the values have had so far.
             kept = noise.precision.between_ops if self._origin & _INPUT else 24
-            if call.op.name in ("_to_copy", "copy") and significant_bits(dtype) < kept:
+            if call.op.name in CASTS and significant_bits(dtype) < kept:
                 noise.disturb_inexact(values, dtype)
             return
         unchanged = None if self._before is None else values == self._before

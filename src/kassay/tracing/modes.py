@@ -23,7 +23,7 @@ def untraced() -> Iterator[None]:
         torch._C.DisableTorchFunction(),
         torch._C._DisableTorchDispatch(),
         torch._C._DisableAutocast(),
-        torch.no_grad(),
+        torch._C._AutoDispatchBelowADInplaceOrView(),  # Unlike no_grad, it also lets inference tensors be written.
     ):
         yield
 
@@ -49,22 +49,29 @@ def map_tensors(change: Callable[[Tensor], Any], value: Any) -> Any:
 class OpMode(TorchDispatchMode):
     """A dispatch mode that is shown only basic ops."""
 
+    supports_higher_order_operators = True
+
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # Otherwise the first op imports dynamo, which takes over a second.
 
     def __torch_dispatch__(
-        self, func: OpOverload, types: tuple[type, ...], args: Arguments = (), kwargs: Keywords | None = None
+        self, func: Any, types: tuple[type, ...], args: Arguments = (), kwargs: Keywords | None = None
     ) -> Any:
         if any(kind is not Tensor and kind is not torch.nn.Parameter for kind in types):
             return NotImplemented  # The subclass unwraps itself, and its plain ops come back here.
-        op, kwargs = describe(func), kwargs or {}
+        kwargs = kwargs or {}
+        if not isinstance(func, OpOverload):  # A higher-order op, such as `cond`, runs as written.
+            return func(*args, **kwargs)
+        op = describe(func)
         if op.route is Route.COMPOSITE:
             with self:
                 return func._op_dk(DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
-        if op.route is Route.CUSTOM and (tensors := tensors_in((*args, *kwargs.values()))):
-            # A user's op holds torch code and launches of its own, which must see the declared dtypes too.
-            backend = DispatchKey.CPU if all(tensor.is_cpu for tensor in tensors) else DispatchKey.CUDA
+        tensors = tensors_in((*args, *kwargs.values())) if op.route is Route.CUSTOM else []
+        if tensors and all(tensor.layout is torch.strided for tensor in tensors):
+            # A user's op holds torch code and launches of its own, which the mode must see too.
+            device = next((tensor.device.type for tensor in tensors if not tensor.is_cpu), "cpu")
+            backend = getattr(DispatchKey, torch._C._dispatch_key_for_device(device))
             with self:
                 return func.redispatch(torch._C.DispatchKeySet(backend), *args, **kwargs)
         return self.handle(op, args, kwargs)

@@ -1,7 +1,7 @@
 """A model of rounding: random errors of the size that a right kernel may make, op by op.
 
 Random errors stand in for rounding itself because they are never zero by luck, and because each run gives a new
-sample. The ops come in a few families, which differ in where a kernel can lose accuracy.
+sample.
 """
 
 import math
@@ -12,53 +12,20 @@ from functools import cache
 import torch
 from torch import Tensor
 
+from kassay.tracing import families
 from kassay.tracing.wide import Call
 
-# fmt: off
-COPYING = {
-    "_to_copy", "clone", "copy", "cat", "stack", "index", "_unsafe_index", "index_select", "gather", "take",
-    "embedding", "masked_select", "masked_fill", "masked_scatter", "index_copy", "index_fill", "index_put",
-    "_index_put_impl", "scatter", "select_scatter", "slice_scatter", "diagonal_scatter", "as_strided_scatter",
-    "select_backward", "slice_backward", "diagonal_backward", "constant_pad_nd", "reflection_pad1d",
-    "reflection_pad2d", "reflection_pad3d", "replication_pad1d", "replication_pad2d", "replication_pad3d", "flip",
-    "roll", "repeat", "tril", "triu", "diag_embed", "im2col", "pixel_shuffle", "pixel_unshuffle", "channel_shuffle",
-    "upsample_nearest1d", "upsample_nearest2d", "upsample_nearest3d", "where", "neg", "abs", "copysign", "relu",
-    "hardtanh", "threshold", "threshold_backward", "hardtanh_backward", "clamp", "clamp_min", "clamp_max", "maximum",
-    "minimum", "fmax", "fmin", "max", "min", "amax", "amin", "aminmax", "cummax", "cummin", "sort", "topk", "kthvalue",
-    "median", "max_pool2d_with_indices", "max_pool3d_with_indices", "adaptive_max_pool2d", "nan_to_num", "fill",
-    "zero", "zeros", "zeros_like", "new_zeros", "ones", "ones_like", "new_ones", "full", "full_like", "new_full",
-    "scalar_tensor", "eye", "complex", "_local_scalar_dense", "equal", "isnan", "isinf", "nonzero",
-}
-"""They move or choose values, and compute none."""
-_SINGLE = {"add", "sub", "rsub", "mul", "div", "sqrt", "reciprocal"}
-"""One machine operation, so their operands count as exact."""
-_CANCELLING = {
-    "tanh", "sinh", "asinh", "atanh", "erf", "erfc", "expm1", "log", "log2", "log10", "log1p", "logit", "sin", "cos",
-    "sigmoid", "softplus", "log_sigmoid_forward", "elu", "celu", "gelu", "mish", "logaddexp", "logsumexp",
-    "_log_softmax", "binary_cross_entropy", "binary_cross_entropy_with_logits", "acos", "asin",
-}
-"""Kernels build them from sums with 1, or from hardware that bounds the absolute error and not the relative one."""
-_CANCELLING_GRADIENTS = {"gelu_backward", "silu_backward", "mish_backward", "softplus_backward", "elu_backward"}
-_MATMULS = {"mm": 0, "bmm": 0, "mv": 0, "dot": 0, "vdot": 0, "addmm": 1, "baddbmm": 1, "addbmm": 1, "addmv": 1}
-"""The position of the left factor."""
-_REDUCING = {"sum", "nansum", "mean", "linalg_vector_norm", "norm", "avg_pool2d", "_adaptive_avg_pool2d"}
-_SCATTERING = {
-    "index_add": 3, "scatter_add": 3, "scatter_reduce": 3, "index_reduce": 3, "index_put": 2, "_index_put_impl": 2,
-    "embedding_dense_backward": 0,
-}
-"""The position of the terms."""
-_ENCLOSING_A_SUM = (
-    "softmax", "norm", "loss", "attention", "var", "std", "logsumexp", "prod", "cross_entropy", "embedding_bag",
-)
-# fmt: on
-
-_ROUNDING = 0.425
+FEW_ELEMENTS = 16
+"""Fewer than this are too small a sample to speak for each other."""
+ROUNDING = 0.425
 """The RMS relative error of rounding to nearest, in units of its bound."""
-_LONGEST_CHAIN = 2**14
+_LONGEST_CHAIN = 2**16
 """A kernel that adds more terms than this one after another is losing accuracy that it could keep."""
-_APPROXIMATION_LIMIT = 2.0**-13
+_APPROXIMATION_LIMIT = 2.0**-10
 """The share of a whole result that an absolute error may be. Past it, `exp(x) - 1` is no way to get `expm1`."""
-_TF32_BITS = 11
+_LARGEST_LOGIT = 128.0
+"""Beyond this, the largest value in a row of a softmax is taken for a mask's fill value, and so for exact."""
+_TF32_BITS = _TANH_APPROX_BITS = 11
 _DRAWS = 65521
 """A prime, so that the draws never repeat in step with a dimension."""
 
@@ -69,13 +36,7 @@ def significant_bits(dtype: torch.dtype) -> int:
 
 def relative_error(bits: int) -> float:
     """The RMS error of one op. Past 16 bits it allows for `ex2.approx` and `div.full`, which may be 2 ulp off."""
-    return _ROUNDING * 2.0 ** -(bits if bits <= 16 else bits - 2)
-
-
-def is_copy(call: Call) -> bool:
-    if call.op.name in ("index_put", "_index_put_impl"):
-        return not (len(call.args) > 3 and call.args[3])
-    return call.op.name in COPYING and "reduce" not in call.kwargs
+    return ROUNDING * 2.0 ** -(bits if bits <= 16 else bits - 2)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,23 +57,30 @@ class Noise:
     def __init__(self, precision: Precision, seed: int) -> None:
         self.precision = precision
         self._random = random.Random(seed)
+        self._sum_rounding = ROUNDING * 2.0 ** -max(24, precision.between_ops)
 
     def disturb_operands(self, call: Call) -> Call:
         """An error in the operands stands for those inside an op, and grows with cancellation as they do."""
         name, precision = call.op.name, self.precision
-        exact_operands = name in _SINGLE and precision.within_ops > precision.between_ops
+        exact_operands = name in families.SINGLE and precision.within_ops > precision.between_ops
         size = 0.0 if exact_operands else relative_error(precision.within_ops)
-        if name in _MATMULS or name in _REDUCING or name in _SCATTERING or name in ("cumsum", "convolution"):
-            size = math.hypot(size, self._chain_error(call, None))
-        cut = precision.tf32 and (name in _MATMULS or "convolution" in name or "attention" in name)
+        chain = self._chain_error(call, None) if name in families.LINEAR else 0.0
+        cut = precision.tf32 and (name in families.MATMULS or "convolution" in name or "attention" in name)
+        if name in families.SOFTMAXES and call.args[0].numel():
+            call = call.with_argument(
+                0, call.args[0] - call.args[0].amax(call.args[1], keepdim=True).nan_to_num_(0, 0, 0)
+            )
         if not size:
             return call
+        summed = families.summed_operand(call) if chain else None
 
         def disturbed(position: int, value: object) -> object:
             if not isinstance(value, Tensor) or position in call.op.in_place or not _is_wide(value):
                 return value
             values = _cut_to_tf32(value) if cut and not value.is_complex() else value.clone()
-            self._scale(values, size)
+            self._scale(values, math.hypot(size, chain))
+            if summed is not None and summed[0] == position:
+                self._tilt(values, summed[1], chain)
             return values
 
         return replace(call, args=tuple(disturbed(*pair) for pair in enumerate(call.args)))
@@ -121,12 +89,24 @@ class Noise:
         """Add, in place, the error of an op whose result depends on a float input."""
         name, precision = call.op.name, self.precision
         size = relative_error(min(precision.between_ops, max(significant_bits(dtype), 8)))
-        if name in _CANCELLING or name in _CANCELLING_GRADIENTS:
-            unit = call.args[0].abs() if name in ("gelu", "mish") or name in _CANCELLING_GRADIENTS else 1.0
-            self._shift(values, unit, relative_error(precision.within_ops))
+        if name in families.CANCELLING:
+            self._shift(values, 1.0, relative_error(precision.within_ops - 1))
+        elif name in families.GATING:
+            bits = min(precision.within_ops, max(precision.between_ops, _TANH_APPROX_BITS))
+            self._shift(values, call.args[0].abs(), relative_error(bits))
+        if name in families.SOFTMAXES and values.numel():
+            # As exp(x - logsumexp(x)), a whole row shares the rounding of a number as large as its largest.
+            peak = call.args[0].amax(call.args[1], keepdim=True).abs_()
+            error = self._draws_like(peak) * peak.where(peak <= _LARGEST_LOGIT, 0.0) * 2 * self._sum_rounding
+            values.add_(error * values if name != "_log_softmax" else error)
         if precision.float16:
-            values.add_(self._draws_like(values) * (values != 0), alpha=_ROUNDING * 2.0**-25)
+            values.add_(self._draws_like(values) * (values != 0), alpha=ROUNDING * 2.0**-25)
         self._scale(values, math.hypot(size, self._chain_error(call, values)))
+        if name in families.RANGES and not values.is_complex():
+            # Reflected into the function's range, since what follows may be undefined outside it.
+            low, high = families.RANGES[name]
+            if values.numel() and not low <= float(values.min()) <= float(values.max()) <= high:
+                values.copy_(torch.where((inside := values.clamp(low, high)) == values, values, 2 * inside - values))
 
     def disturb_inexact(self, values: Tensor, dtype: torch.dtype) -> None:
         """Add, in place, one error to each value that `dtype` cannot hold, so that whole numbers stay whole."""
@@ -137,19 +117,29 @@ class Noise:
 
     def _chain_error(self, call: Call, result: Tensor | None) -> float:
         """What a sum loses if its terms are added one after another in float32, as loops and atomics add them."""
-        terms = min(_terms(call, result), _LONGEST_CHAIN)
-        bits = max(24, self.precision.between_ops)
-        return _ROUNDING * 2.0**-bits * math.sqrt(terms / 2) if terms > 2 else 0.0
+        terms = min(families.term_count(call, result), _LONGEST_CHAIN)
+        # Independent errors would give sqrt(terms / 2), but equal terms round alike.
+        return self._sum_rounding * math.sqrt(terms * 2) if terms > 2 else 0.0
+
+    def _tilt(self, terms: Tensor, dim: int, size: float) -> None:
+        """Weigh early terms against late ones. The sum then moves with its partial sums, which order can make large."""
+        ramp = torch.linspace(-size, size, terms.shape[dim], dtype=torch.float64, device=terms.device)
+        terms.movedim(dim, -1).mul_(ramp.mul_(self._random.choice((-1.0, 1.0))).add_(1.0))
 
     def _scale(self, values: Tensor, size: float) -> None:
         values = torch.view_as_real(values) if values.is_complex() else values
+        if values.numel() > _DRAWS and values.is_contiguous():
+            whole = values.numel() // _DRAWS * _DRAWS
+            blocks, values = values.view(-1)[:whole].view(-1, _DRAWS), values.view(-1)[whole:]
+            blocks.mul_(self._draws_like(blocks[0]).mul_(size).add_(1.0))
         values.mul_(self._draws_like(values).mul_(size).add_(1.0))
 
     def _shift(self, values: Tensor, unit: Tensor | float, size: float) -> None:
         if values.is_complex() or not values.numel() or (isinstance(unit, Tensor) and unit.shape != values.shape):
             return
         typical = float(values.nan_to_num(0.0, 0.0, 0.0).norm()) / math.sqrt(values.numel())
-        limit = typical * max(_APPROXIMATION_LIMIT, size)
+        # A few elements may all lie far out in the function's tail by chance.
+        limit = typical * max(_APPROXIMATION_LIMIT, 4 * size) if values.numel() >= FEW_ELEMENTS else math.inf
         sizes = (unit * size).clamp_(max=limit) if isinstance(unit, Tensor) else min(size, limit)
         values.add_(self._draws_like(values).mul_(sizes))
 
@@ -177,28 +167,3 @@ def _is_wide(tensor: Tensor) -> bool:
 def _cut_to_tf32(values: Tensor) -> Tensor:
     """Tensor cores drop the low bits without rounding, so the error leans one way."""
     return (values.view(torch.int64) & -(1 << (53 - _TF32_BITS))).view(torch.float64)
-
-
-def _terms(call: Call, result: Tensor | None) -> int:
-    """How many terms each element of the result sums, at most."""
-    name, args = call.op.name, call.args
-    if name in _SINGLE or not args or not isinstance(args[0], Tensor):
-        return 1
-    first: Tensor = args[0]
-    if name in _MATMULS:
-        return args[_MATMULS[name]].shape[-1]
-    if name in _SCATTERING:
-        terms, cells = args[_SCATTERING[name]], first.shape[-1] if first.dim() > 1 else 1
-        return terms.numel() // max(cells, 1)
-    if name == "convolution":
-        return math.prod(args[1].shape[1:])
-    if name == "convolution_backward":
-        return max(first.numel() // max(first.shape[1], 1), math.prod(args[2].shape[1:]))
-    if name in ("cumsum", "cumprod", "logcumsumexp", "_softmax", "_log_softmax"):
-        return first.shape[args[1]] if first.dim() else 1
-    if name in ("sum", "nansum", "mean"):
-        dims = args[1] if len(args) > 1 and args[1] else range(first.dim())
-        return math.prod(first.shape[dim] for dim in dims) if first.dim() else 1
-    if result is not None and (name in _REDUCING or any(word in name for word in _ENCLOSING_A_SUM)):
-        return max(first.numel() // max(result.numel(), 1), *first.shape[-1:], 1)
-    return 1

@@ -35,8 +35,11 @@ class Op:
     outs: tuple[str, ...]
     """The keywords of the arguments that it only writes, after resizing them."""
     takes_dtype: bool
+    makes_results: bool
+    """Whether it returns anything but its own arguments."""
 
 
+CASTS = ("_to_copy", "copy")
 _ALLOCATING = {
     "empty", "empty_like", "empty_permuted", "empty_strided", "new_empty", "new_empty_strided", "resize", "resize_as"
 }  # fmt: skip
@@ -61,6 +64,7 @@ def describe(overload: OpOverload) -> Op:
         in_place=_UNDECLARED_WRITES.get(name, tuple(i for i, argument in written if not argument.kwarg_only)),
         outs=tuple(argument.name for _, argument in written if argument.kwarg_only),
         takes_dtype=any(argument.name == "dtype" and argument.kwarg_only for argument in arguments),
+        makes_results=any(result.alias_info is None for result in overload._schema.returns),
     )
 
 

@@ -15,6 +15,8 @@ import torch
 from torch import Tensor
 
 from kassay.tracing.modes import tensors_in
+from kassay.tracing.noise import FEW_ELEMENTS
+from kassay.tracing.ops import CASTS
 from kassay.tracing.wide import Call
 
 
@@ -42,14 +44,12 @@ _DECISIONS: dict[str, tuple[Kind, int]] = {
 }
 """The kind of each op, and the position of the operand that decides."""
 # fmt: on
-_SHORT_ROW = 16
-"""A row with fewer elements is too small a sample of its own errors."""
 
 
 def decision_of(call: Call) -> tuple[Kind, int] | None:
     name = call.op.name
     found = _DECISIONS.get(name)
-    if name in ("_to_copy", "copy") and call.dtypes[0] is not torch.bool:
+    if name in CASTS and call.dtypes[0] is not torch.bool:
         dtype = call.dtypes[0]
         coarse = dtype.itemsize < 2 or not (dtype.is_floating_point or dtype.is_complex)
         found = (Kind.STEP, int(name == "copy")) if coarse else None
@@ -81,7 +81,7 @@ class Decision:
     def margins(self) -> Tensor:
         """How far rounding may move each value: as far as any in its row moved, or any at all in proportion."""
         moved = self.moved
-        long_rows = moved.dim() and moved.shape[-1] >= _SHORT_ROW
+        long_rows = moved.dim() and moved.shape[-1] >= FEW_ELEMENTS
         absolute = moved.amax(-1, keepdim=True) if long_rows else moved.max()
         proportion = (moved / self.sizes).nan_to_num_(0.0, 0.0).max()
         return torch.minimum(absolute, proportion * self.sizes).nan_to_num_(0.0).maximum(moved) * (moved > 0)
@@ -157,7 +157,7 @@ class Holder(_Replayer):
 
 
 class Leaner(_Replayer):
-    """Decides every near tie one way in run 0, the other way in run 1, and at random in later runs."""
+    """Pushes the deciding values up in run 0, down in 1, away from zero in 2, towards it in 3, and then at random."""
 
     def __init__(self, tape: list[Decision], run: int) -> None:
         super().__init__(tape)
@@ -168,17 +168,22 @@ class Leaner(_Replayer):
         margins = decision.margins()
         if kind is Kind.RANKING and not call.kwargs.get("stable"):
             margins += values.abs().nan_to_num_(0.0, 0.0) * 2.0**-40 + 2.0**-1000  # An exact tie may go either way.
-        if self._run >= 2:
+        if self._run >= 4 or (kind is Kind.RANKING and self._run >= 2):
             generator = torch.Generator().manual_seed(self._random.getrandbits(63))
             margins *= (torch.randint(2, values.shape, generator=generator) * 2 - 1).to(values)
         elif kind is Kind.RANKING:
             margins *= self._demotions(call, values)
-        elif self._run == 1:
-            margins.neg_()
+        else:
+            margins *= (-1.0) ** self._run * (values.sign() if self._run >= 2 else 1.0)
         if kind is Kind.KINK:
             edge = 0.0 if call.op.name == "relu" else call.args[1] if len(call.args) > 1 else 0.5
             margins *= (values.abs() - abs(edge)).abs() <= margins.abs()
-        return values + margins
+        if call.op.name not in CASTS:
+            return values + margins
+        # No right kernel lets a code that is in range wrap around.
+        limits = (torch.finfo if call.dtypes[0].is_floating_point else torch.iinfo)(call.dtypes[0])
+        true = decision.values
+        return (values + margins).clamp_(true.clamp(max=float(limits.min)), true.clamp(min=float(limits.max)))
 
     def _demotions(self, call: Call, values: Tensor) -> Tensor:
         """Push back every other place in the ranking, so that each pair of neighbours can swap in one of two runs."""

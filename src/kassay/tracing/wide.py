@@ -1,7 +1,6 @@
 """Torch code run in float64 while it sees the dtypes that it declared."""
 
 from collections.abc import Hashable
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,7 +12,7 @@ from kassay.tracing.ops import Op, Route
 from kassay.tracing.shadows import has_shadow, round_into, shadow, shadowed, wide_dtype
 
 
-def wide() -> AbstractContextManager[object]:
+def wide() -> "WideMode":
     """Compute every float in float64. Casts are erased, except those to integers and to floats under 16 bits."""
     return WideMode()
 
@@ -53,6 +52,11 @@ _RESULT_DTYPES: dict[Hashable, tuple[torch.dtype, ...]] = {}
 class WideMode(OpMode):
     """Subclasses change the arithmetic through `evaluate` and `settle`."""
 
+    def __init__(self) -> None:
+        super().__init__()
+        self.unwidened: set[str] = set()
+        """The ops that have no float64 kernel, and so ran in their declared dtypes."""
+
     def evaluate(self, call: Call) -> Any:
         return call.run()
 
@@ -74,7 +78,7 @@ class WideMode(OpMode):
             return op.overload(*args, **kwargs)
         floats = [tensor for tensor in operands if has_shadow(tensor.dtype)]
         written = tensors_in([args[i] for i in op.in_place if i < len(args)] + [kwargs.get(out) for out in op.outs])
-        if written and not op.name.endswith("batch_norm"):
+        if written and not op.makes_results:
             dtypes = tuple(tensor.dtype for tensor in written)
         else:
             signature = (op, torch.get_default_dtype(), _signature(args), _signature(tuple(kwargs.items())))
@@ -109,6 +113,7 @@ class WideMode(OpMode):
                 return reals[id(values)]
             if not has_shadow(dtype) or not _is_dense(values):
                 return values.to(dtype)
+            values = values.resolve_conj()
             self.settle(call, values, dtype)
             tensor = shadowed(values, dtype)
             self.produced(call, tensor)
@@ -129,6 +134,7 @@ class WideMode(OpMode):
     def _compute_natively(self, declared: Call) -> Any:
         """For an op with no float64 kernel. If the fault was the caller's, this raises it in the caller's terms."""
         result = declared.run()
+        self.unwidened.add(declared.op.name)
         for tensor in tensors_in(result):
             if has_shadow(tensor.dtype) and _is_dense(tensor):
                 self._write(declared, tensor, shadow(tensor), is_out=False)
@@ -139,7 +145,7 @@ def _is_dense(tensor: Tensor) -> bool:
     return tensor.layout is torch.strided and not (tensor.is_meta or tensor.is_nested or tensor._is_zerotensor())
 
 
-def _signature(value: Any) -> Hashable:
+def _signature(value: Any) -> object:
     """All of an argument that can bear on the dtype of a result."""
     if isinstance(value, Tensor):
         return value.dtype, value.dim() == 0, value.is_cpu

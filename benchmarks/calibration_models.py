@@ -1,0 +1,521 @@
+"""Right and faulty kernels, modelled in torch with the roundings and orders that real kernels have.
+
+The labels are model-labelled: a right one computes its golden's formula as a careful kernel might.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+F32, F16, BF16, FP8 = torch.float32, torch.float16, torch.bfloat16, torch.float8_e4m3fn
+LOG2E = math.log2(math.e)
+
+
+@dataclass(frozen=True)
+class Fault:
+    """A faulty kernel, and the inputs on which it must be caught."""
+
+    kernel: Callable
+    dtypes: tuple = (F32, F16, BF16)
+    values: str = "normal"
+    shapes: tuple | None = None
+    """The operator's first, if None."""
+
+
+@dataclass(frozen=True)
+class Model:
+    golden: Callable
+    shapes: list
+    """For each case, the shape of each input."""
+    right: dict[str, Callable]
+    faults: dict[str, Fault] = field(default_factory=dict)
+    dtypes: tuple = (F32, F16, BF16)
+    tf32: bool = False
+    unfit: set = field(default_factory=set)
+    """The dtypes and values on which a right kernel has a real weakness, such as products that underflow float16."""
+
+
+def in_float32(function):
+    """Load, compute in float32, and round once on the store."""
+
+    def kernel(*inputs):
+        result = function(*(x.float() for x in inputs))
+        return tuple(r.to(inputs[0].dtype) for r in result) if type(result) is tuple else result.to(inputs[0].dtype)
+
+    return kernel
+
+
+def off_by(values, ulps):
+    """The result of an instruction whose error is anywhere within `ulps` of float32."""
+    return values * (1 + (torch.rand_like(values).double() * 2 - 1) * ulps * 2.0**-23).float()
+
+
+def fast_exp(x):
+    """`ex2.approx.ftz` after a multiplication."""
+    result = off_by(torch.exp2(x * LOG2E), 2)
+    return result * (result >= 2.0**-126)
+
+
+def fast_divide(x, y):
+    return off_by(x / y, 2)
+
+
+def fast_log(x):
+    """`lg2.approx`, whose error near 1 is absolute."""
+    return (off_by(x.log2(), 2) + (torch.rand_like(x) * 2 - 1) * 2.0**-22.6 * (x != 1)) * math.log(2)
+
+
+def fast_tanh(x):
+    """`tanh.approx`."""
+    return off_by(x.tanh(), 2**12 * (x.abs() < 4)).clamp(-1, 1)
+
+
+def fast_sigmoid(x):
+    return fast_divide(1, 1 + fast_exp(-x).nan_to_num(posinf=3e38))
+
+
+def serial_sum(x):
+    """Along the last dimension, one term after another. Torch's own cumsum keeps more bits than it shows."""
+    return serial_scan(x)[..., -1]
+
+
+def serial_scan(x):
+    return torch.from_numpy(np.add.accumulate(x.numpy(), axis=-1))
+
+
+def narrow_sum(x):
+    total = torch.zeros_like(x[..., 0])
+    for term in x.unbind(-1):
+        total += term
+    return total
+
+
+def cut_to_tf32(x):
+    return (x.view(torch.int32) & -(1 << 13)).view(F32)
+
+
+def through(dtype, function):
+    return lambda *inputs: function(*inputs).to(dtype).to(inputs[0].dtype)
+
+
+def edited(function, edit):
+    def kernel(*inputs):
+        result = function(*inputs).clone()
+        edit(result)
+        return result
+
+    return kernel
+
+
+def zeros_for(function):
+    return Fault(edited(function, torch.Tensor.zero_))
+
+
+def scale_smallest_row(factor):
+    return lambda y: y[y.float().abs().amax(-1).argmin()].mul_(factor)
+
+
+def softmax(x):
+    weights = fast_exp(x - x.amax(-1, keepdim=True))
+    return fast_divide(weights, serial_sum(weights)[..., None])
+
+
+def layer_norm(x, w, b, *, lost=0):
+    centred = x - (serial_sum(x) / x.shape[-1])[..., None]
+    variance = serial_sum(centred * centred) / (x.shape[-1] - lost)
+    return centred * off_by(torch.rsqrt(variance + 1e-5), 2)[..., None] * w + b
+
+
+def one_pass_layer_norm(x, w, b):
+    mean = x.mean(-1, keepdim=True)
+    return (x - mean) * torch.rsqrt((x * x).mean(-1, keepdim=True) - mean * mean + 1e-5) * w + b
+
+
+def rms_norm(x, w):
+    return x * torch.rsqrt(x.square().mean(-1, keepdim=True) + 1e-6) * w
+
+
+def with_gradients(function):
+    """The last input is the gradient of the output."""
+
+    def run(*inputs):
+        leaves = [x.detach().requires_grad_() for x in inputs[:-1]]
+        output = function(*leaves)
+        return (output.detach(), *torch.autograd.grad(output, leaves, inputs[-1]))
+
+    return run
+
+
+def rms_norm_by_hand(x, w, dy):
+    scale = torch.rsqrt(x.float().square().mean(-1, keepdim=True) + 1e-6)
+    normed, m = (x.float() * scale).to(x.dtype), (dy * w).float()
+    dx = scale * (m - scale * scale * (m * x.float()).mean(-1, keepdim=True) * x.float())
+    return normed * w, dx.to(x.dtype), (dy.float() * normed.float()).sum(0).to(x.dtype)
+
+
+def serial_matmul(a, b):
+    return serial_sum(a[:, None, :] * b.T[None])
+
+
+def split_k(a, b):
+    parts = [x @ y for x, y in zip(a.split(64, 1), b.split(64, 0), strict=True)]
+    return serial_sum(torch.stack(parts, -1)[..., torch.randperm(len(parts))])
+
+
+def causal_scores(q, k, shift=0):
+    visible = torch.ones(q.shape[-2], k.shape[-2], dtype=torch.bool).tril(shift)
+    return (q @ k.mT * q.shape[-1] ** -0.5).masked_fill(~visible, -math.inf)
+
+
+def attention(q, k, v):
+    return causal_scores(q, k).softmax(-1) @ v
+
+
+def flash(q, k, v, do, *, shift=0, scale=1.0):
+    """Forward and backward, with the probabilities and their gradients rounded before each matmul."""
+    dtype = q.dtype
+    q, k, v, do = (x.float() for x in (q, k, v, do))
+    scores = causal_scores(q, k, shift)
+    peak = scores.amax(-1, keepdim=True)
+    weights = fast_exp(scores - peak)
+    total = weights.sum(-1, keepdim=True)
+    out = (weights.to(dtype).float() @ v / total).to(dtype)
+    p = fast_exp(scores - (peak + total.log()))
+    ds = (p * (do @ v.mT - (out.float() * do).sum(-1, keepdim=True))).to(dtype).float()
+    factor = scale * q.shape[-1] ** -0.5
+    return out, (ds @ k * factor).to(dtype), (ds.mT @ q * factor).to(dtype), (p.to(dtype).float().mT @ do).to(dtype)
+
+
+def recurrence(x, gate):
+    decay, state, states = torch.sigmoid(gate), torch.zeros_like(x[..., 0]), []
+    for t in range(x.shape[-1]):
+        state = state * decay[..., t] + x[..., t]
+        states.append(state)
+    return torch.stack(states, -1)
+
+
+def doubling_scan(x, gate):
+    decay, step = fast_sigmoid(gate), 1
+    while step < x.shape[-1]:
+        x = x + decay * F.pad(x, (step, 0))[..., :-step]
+        decay, step = decay * F.pad(decay, (step, 0), value=1.0)[..., :-step], step * 2
+    return x
+
+
+def rope(x, angles=lambda position, i: position * 10000**-i):
+    half = x.shape[-1] // 2
+    angle = angles(torch.arange(x.shape[0]).float()[:, None], torch.arange(half) / half)
+    a, b = x.split(half, -1)
+    return torch.cat([a * angle.cos() - b * angle.sin(), b * angle.cos() + a * angle.sin()], -1)
+
+
+def quantise(x, rounding=torch.round, *, reciprocal=False, dtype=torch.int8):
+    top, x = (127 if dtype is torch.int8 else 448), x.float()
+    peak = x.abs().amax(-1, keepdim=True).clamp(min=1e-12)
+    scaled = x * fast_divide(top, peak) if reciprocal else x / (peak / top)
+    return (rounding(scaled) if dtype is torch.int8 else scaled.clamp(-top, top)).to(dtype), peak / top
+
+
+def fake_quantise(x, *args, **kwargs):
+    codes, scale = quantise(x, *args, **kwargs)
+    return (codes.float() * scale).to(x.dtype)
+
+
+def quantised_matmul(a, b, **kwargs):
+    (a8, a_scale), (b8, b_scale) = quantise(a, dtype=FP8, **kwargs), quantise(b.T, dtype=FP8, **kwargs)
+    return (a8.float() @ b8.float().T * a_scale * b_scale.T).to(a.dtype)
+
+
+def route(x, w, matmul=torch.matmul, k=2):
+    weights, experts = matmul(x.float(), w.float()).softmax(-1).topk(k)
+    return weights, experts, w.float().T[experts].mul(weights[..., None]).sum(1)
+
+
+def gelu_tanh(x, tanh):
+    return 0.5 * x * (1 + tanh(0.7978845608 * (x + 0.044715 * x * x * x)))
+
+
+def buckets(x):
+    return torch.arange(x.shape[0]) % 3
+
+
+def atomic_buckets(x):
+    order = torch.randperm(x.shape[0])
+    return torch.stack([serial_sum(F.pad(x[order][buckets(x)[order] == i].T, (1, 0))) for i in range(3)])
+
+
+def causal_fill(x):
+    return (x * 0.3).masked_fill(torch.ones_like(x, dtype=torch.bool).triu(1), torch.finfo(x.dtype).min / 2)
+
+
+def relu_layer(x, w, matmul=torch.matmul):
+    return matmul(x, w).relu()
+
+
+ROWS = [((16, 1000),), ((1, 1),), ((3, 2),), ((1, 37),), ((300, 5),)]
+VECTORS = [((5000,),), ((1,),), ((3,),), ((20,),), ((40, 64),)]
+NORMS = [(shape, shape[1:], shape[1:]) for (shape,) in ROWS]
+MATMULS = [((m, k), (k, n)) for m, k, n in ((16, 1024, 24), (1, 300, 1), (2, 1, 3), (1, 4096, 20), (64, 5, 64))]
+ATTENTIONS = [(shape,) * 4 for shape in ((2, 96, 32), (1, 1, 16), (1, 2, 16), (1, 33, 16))]
+
+
+def times(count, cases):
+    return [shapes * count for shapes in cases]
+
+
+MODELS = {
+    "transpose": Model(
+        lambda x: x.mT.contiguous(),
+        ROWS,
+        {"copy": lambda x: x.mT.clone()},
+        {"one ulp off": Fault(lambda x: (x.mT.contiguous().view(torch.int16) + 1).view(x.dtype), (F16, BF16))},
+    ),
+    "cast": Model(
+        lambda x: x.to(BF16),
+        ROWS,
+        {"nearest": lambda x: x.double().to(BF16)},
+        {"truncated": Fault(lambda x: (x.view(torch.int32) & -(1 << 16)).view(F32).to(BF16), (F32,))},
+        dtypes=(F32,),
+    ),
+    "multiply-add": Model(
+        torch.addcmul,
+        times(3, VECTORS),
+        {"fused": lambda c, a, b: (c.double() + a.double() * b).to(c.dtype), "in its dtype": lambda c, a, b: c + a * b},
+        {
+            "last of 2M lost": Fault(
+                edited(lambda c, a, b: c + a * b, lambda y: y[-1].add_(1)), shapes=((2_000_000,),) * 3, dtypes=(BF16,)
+            ),
+            "through bfloat16": Fault(through(BF16, torch.addcmul), (F32,)),
+            "through float16": Fault(through(F16, torch.addcmul), (F32,)),
+        },
+    ),
+    "difference of squares": Model(
+        lambda a, b: (a + b) * (a - b), times(2, VECTORS), {"expanded": in_float32(lambda a, b: a * a - b * b)}
+    ),
+    "swiglu": Model(
+        in_float32(lambda a, b: F.silu(a) * b),
+        times(2, VECTORS),
+        {
+            "ex2.approx, div.full": in_float32(lambda a, b: a * fast_sigmoid(a) * b),
+            "rounded gate": lambda a, b: F.silu(a) * b,
+        },
+        {"zeros": zeros_for(torch.mul)},
+    ),
+    "tanh": Model(torch.tanh, VECTORS, {"by sigmoid": in_float32(lambda x: 2 * fast_sigmoid(2 * x) - 1)}),
+    "gelu": Model(
+        F.gelu,
+        VECTORS,
+        {"by erf": in_float32(lambda x: 0.5 * x * (1 + off_by(torch.erf(x * 0.70710678), 2).clamp(-1, 1)))},
+        {"by tanh": Fault(lambda x: gelu_tanh(x, torch.tanh), (F32,))},
+    ),
+    "gelu (tanh)": Model(
+        lambda x: F.gelu(x, approximate="tanh"),
+        VECTORS,
+        {"tanh.approx": in_float32(lambda x: gelu_tanh(x, fast_tanh))},
+        dtypes=(F16, BF16),
+    ),
+    "softplus": Model(
+        F.softplus,
+        VECTORS,
+        {"lg2.approx": in_float32(lambda x: torch.where(x > 20, x, fast_log(1 + fast_exp(x.clamp(max=20)))))},
+        {"overflows": Fault(in_float32(lambda x: (1 + x.exp()).log()), values="huge")},
+    ),
+    "exp": Model(
+        torch.exp,
+        VECTORS,
+        {"ex2.approx": in_float32(fast_exp)},
+        {"small ones lost": Fault(lambda x: x.exp() * (x > -6), (F32, BF16), "large")},
+    ),
+    "softmax": Model(
+        in_float32(lambda x: x.softmax(-1)),
+        ROWS,
+        {"serial": in_float32(softmax), "by logsumexp": in_float32(lambda x: (x - x.logsumexp(-1, True)).exp())},
+        {
+            "zeros": zeros_for(lambda x: x),
+            "padded with zeros": Fault(lambda x: F.pad(x, (0, 100)).softmax(-1)[:, :-100]),
+            "tail flushed": Fault(lambda x: x.softmax(-1) * (x.softmax(-1) > 1e-8), (F32,), "large"),
+        },
+    ),
+    "sum": Model(
+        in_float32(lambda x: x.sum(-1)),
+        [*ROWS, ((1, 100_000),), ((20, 20_000),)],
+        {"serial": in_float32(serial_sum), "reversed": in_float32(lambda x: serial_sum(x.flip(-1)))},
+        {
+            "narrow accumulator": Fault(narrow_sum, (F16, BF16), shapes=((128, 384),)),
+            "last term lost": Fault(lambda x: x[:, :-1].sum(-1), (F32, F16)),
+            "through bfloat16": Fault(through(BF16, lambda x: x.sum(-1)), (F32,)),
+        },
+    ),
+    "mean square": Model(
+        F.mse_loss,
+        times(2, VECTORS),
+        {"squares in its dtype": lambda a, b: serial_sum((a - b).square().float().flatten() / a.numel()).to(a.dtype)},
+        {"N - 1": Fault(lambda a, b: F.mse_loss(a, b) * 20 / 19, (F32, F16), shapes=((20,), (20,)))},
+    ),
+    "dot": Model(
+        lambda a, b: a.flatten() @ b.flatten(),
+        times(2, VECTORS),
+        {"products in its dtype": lambda a, b: serial_sum((a * b).float().flatten()).to(a.dtype)},
+        unfit={(F16, "tiny")},
+    ),
+    "row norms": Model(
+        in_float32(lambda x: x.norm(dim=-1)),
+        ROWS,
+        {"serial": in_float32(lambda x: serial_sum(x * x).sqrt())},
+        {
+            "smallest is halved": Fault(
+                edited(in_float32(lambda x: x.norm(dim=-1)), lambda y: y[y.argmin()].mul_(0.5)), values="rows"
+            )
+        },
+    ),
+    "cumsum": Model(in_float32(lambda x: x.cumsum(-1)), ROWS, {"serial": in_float32(serial_scan)}),
+    "scatter-add": Model(
+        in_float32(lambda x: x.new_zeros(3, x.shape[1]).index_add(0, buckets(x), x)),
+        [((3000, 32),), ((1, 1),), ((50_000, 1),), ((7, 9),)],
+        {"atomics": in_float32(atomic_buckets)},
+        {"one update lost": Fault(in_float32(lambda x: atomic_buckets(x[:-1])), (F32, F16))},
+    ),
+    "layer norm": Model(
+        in_float32(lambda x, w, b: F.layer_norm(x, w.shape, w, b)),
+        NORMS,
+        {
+            "serial": in_float32(layer_norm),
+            "affine in its dtype": lambda x, w, b: F.layer_norm(x.float(), w.shape).to(x.dtype) * w + b,
+        },
+        {
+            "N - 1": Fault(lambda *inputs: layer_norm(*inputs, lost=1), (F32,)),
+            "one pass at mean 1000": Fault(one_pass_layer_norm, (F32,), "far"),
+        },
+    ),
+    "rms norm and gradients": Model(
+        in_float32(with_gradients(rms_norm)),
+        [(shape, shape[1:], shape) for (shape,) in ROWS],
+        {"rounded between": rms_norm_by_hand},
+        {"squares overflow": Fault(with_gradients(rms_norm), (F16,), "huge")},
+        unfit={(F16, "tiny")},
+    ),
+    "rms norm in float16": Model(
+        rms_norm,
+        [(shape, shape[1:]) for (shape,) in ROWS],
+        {"in float32": in_float32(rms_norm)},
+        dtypes=(F16,),
+    ),
+    "matmul": Model(
+        in_float32(torch.matmul),
+        MATMULS,
+        {"serial": in_float32(serial_matmul), "split-K": in_float32(split_k)},
+        {
+            "zeros": zeros_for(in_float32(torch.matmul)),
+            "TF32, not allowed": Fault(lambda a, b: cut_to_tf32(a) @ cut_to_tf32(b), (F32,)),
+            "through bfloat16": Fault(through(BF16, torch.matmul), (F32,)),
+            "narrow accumulator": Fault(lambda a, b: narrow_sum(a[:, None] * b.T), (F16, BF16)),
+            "smallest row 25% off": Fault(edited(in_float32(torch.matmul), scale_smallest_row(1.25)), values="rows"),
+        },
+    ),
+    "matmul, TF32 allowed": Model(
+        torch.matmul,
+        MATMULS,
+        {"TF32": lambda a, b: cut_to_tf32(a) @ cut_to_tf32(b)},
+        {"1% too large": Fault(lambda a, b: a @ b * 1.01, (F32,))},
+        dtypes=(F32,),
+        tf32=True,
+    ),
+    "matmul to float32": Model(
+        lambda a, b: a.float() @ b.float(),
+        MATMULS,
+        {"serial": lambda a, b: serial_matmul(a.float(), b.float())},
+        {"3% too large": Fault(lambda a, b: a.float() @ b.float() * 1.03, (F16, BF16))},
+        dtypes=(F16, BF16),
+    ),
+    "relu layer and gradients": Model(
+        in_float32(with_gradients(relu_layer)),
+        [(a, b, (a[0], b[1])) for a, b in MATMULS[:3]],
+        {
+            "in float64": lambda *xs: tuple(
+                y.to(xs[0].dtype) for y in with_gradients(relu_layer)(*(x.double() for x in xs))
+            )
+        },
+    ),
+    "attention and gradients": Model(
+        in_float32(with_gradients(attention)),
+        ATTENTIONS,
+        {"flash": flash},
+        {
+            "mask off by one": Fault(lambda *inputs: flash(*inputs, shift=1)),
+            "gradients 10% too large": Fault(lambda *inputs: flash(*inputs, scale=1.1)),
+        },
+    ),
+    "torch's attention": Model(
+        with_gradients(lambda *xs: F.scaled_dot_product_attention(*(x[None] for x in xs), is_causal=True)[0]),
+        ATTENTIONS,
+        {"flash": flash},
+    ),
+    "masked scores": Model(
+        causal_fill,
+        [((32, 32),), ((2, 2),)],
+        {"in float32": lambda x: causal_fill(x).where(causal_fill(x) < -3e4, (x.float() * 0.3).to(x.dtype))},
+        {"wrong beside the fill value": Fault(lambda x: causal_fill(x * 1.5))},
+    ),
+    "recurrence": Model(
+        in_float32(recurrence), times(2, [((8, 64),), ((1, 1),), ((1, 9),)]), {"doubling": in_float32(doubling_scan)}
+    ),
+    "rope": Model(
+        in_float32(rope),
+        [((2048, 16),), ((1, 2),)],
+        {"angles by exp": in_float32(lambda x: rope(x, lambda position, i: position * (-math.log(1e4) * i).exp()))},
+        {
+            "zeros": zeros_for(lambda x: x),
+            "angles in bfloat16": Fault(in_float32(lambda x: rope(x, lambda p, i: (p * 10000**-i).to(BF16).float()))),
+        },
+    ),
+    "int8 quantiser": Model(
+        quantise,
+        ROWS,
+        {"by reciprocal": lambda x: quantise(x, reciprocal=True)},
+        {"truncates": Fault(lambda x: quantise(x, torch.trunc))},
+    ),
+    "float8 quantiser": Model(
+        lambda x: quantise(x, dtype=FP8),
+        ROWS,
+        {"by reciprocal": lambda x: quantise(x, dtype=FP8, reciprocal=True)},
+        {
+            "5% too small": Fault(
+                lambda x: (quantise(x, dtype=FP8)[0].float().mul(0.93).to(FP8), quantise(x, dtype=FP8)[1])
+            )
+        },
+    ),
+    "fake quantiser": Model(
+        fake_quantise,
+        ROWS,
+        {"by reciprocal": lambda x: fake_quantise(x, reciprocal=True)},
+        {"truncates": Fault(lambda x: fake_quantise(x, torch.trunc))},
+    ),
+    "float8 matmul": Model(
+        quantised_matmul,
+        MATMULS,
+        {"by reciprocal": lambda a, b: quantised_matmul(a, b, reciprocal=True)},
+        {"10% too large": Fault(lambda a, b: quantised_matmul(a, b) * 1.1)},
+    ),
+    "router": Model(
+        route,
+        [((200, 64), (64, 8)), ((1, 3), (3, 3))],
+        {"serial": lambda x, w: route(x, w, serial_matmul)},
+        {"second and third": Fault(lambda x, w: (route(x, w)[0], route(x, w, k=3)[1][:, 1:], route(x, w)[2]))},
+    ),
+    "argmax": Model(
+        lambda x: x.argmax(-1),
+        ROWS,
+        {"last of equals": lambda x: x.shape[-1] - 1 - x.flip(-1).argmax(-1)},
+        {"padded with zeros": Fault(lambda x: F.pad(x, (0, 1)).argmax(-1), values="negative")},
+    ),
+    "above the mean": Model(
+        lambda x: x.float() > x.float().mean(-1, keepdim=True),
+        ROWS,
+        {"serial": lambda x: x.float() > serial_sum(x.float())[:, None] / x.shape[-1]},
+        {"above zero": Fault(lambda x: x > 0)},
+    ),
+}
