@@ -58,7 +58,7 @@ def test_one_wrong_element_among_a_million_is_named_with_both_values():
     comparison = compare(changed(x * x + 1, -1, 0), reference_for(lambda x: x * x + 1, x))
     (finding,), (figures,) = comparison.findings, comparison.figures
     assert "1 of 1,000,000" in finding.message
-    assert "[999999] is 0 where the golden has 5" in finding.message
+    assert "[999999], is 0 where the golden has 5" in finding.message
     assert "yardsticks" in finding.message
     assert (figures.wrong_elements, figures.largest_error) == (1, 5)
 
@@ -182,6 +182,8 @@ def test_nothing_compared_is_unchecked(output):
 def test_a_golden_that_is_all_nan_is_unchecked():
     x = -torch.ones(3)
     assert verdicts(reference_for(torch.sqrt, x), x.sqrt()) == [UNCHECKED]
+    overflowed = (x * -100).exp() / (x * -100).exp()
+    assert verdicts(reference_for(lambda x: (x * -100).exp() / (x * -100).exp(), x), overflowed) == [UNCHECKED]
 
 
 def test_an_empty_tensor_is_compared_by_its_shape():
@@ -239,6 +241,13 @@ def test_floats_that_hang_on_a_tie_may_take_either_side():
     reference = reference_for(lambda scores, table: table[scores.argmax(1)] * 2, scores, table)
     assert verdicts(reference, table[[0, 2]] * 2, table[[1, 2]] * 2, table[[0, 1]] * 2) == [PASSED, PASSED, WRONG]
     assert [finding.kind for finding in compare(table[[1, 2]] * 2, reference).findings] == ["near-tie"]
+
+
+def test_a_tie_may_decide_between_a_number_and_an_infinity():
+    x = torch.tensor([0.1, 0.5, 0.9])
+    reference = reference_for(lambda x: x.masked_fill(x < x.mean(), -math.inf), x)
+    outputs = (x.masked_fill(x < bound, -math.inf) for bound in (0.4, 0.6, 0.0, 1.0))
+    assert verdicts(reference, *outputs) == [PASSED, PASSED, WRONG, WRONG]
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

@@ -137,7 +137,7 @@ class _Output:
     def _weakness(self) -> Finding | None:
         """The check's test of itself: would it have passed a kernel that computes nothing?"""
         expectation = self.expectation
-        if self.target.isnan().all():
+        if self.given.isnan().all():
             message = f"The golden's {self.path} is NaN everywhere, so it shows nothing. Give it inputs in its domain."
             return Finding(kind="nothing-compared", verdict=Verdict.UNCHECKED, message=message)
         if self.tolerance is not None:
@@ -169,11 +169,8 @@ class _Output:
         assessment, expectation = self.assessment, self.expectation
         ratios, wrong = assessment.ratios, int(assessment.wrong.sum())
         index = tuple(int(i) for i in np.unravel_index(assessment.worst, self.given.shape))
-        place = f"at [{', '.join(map(str, index))}]" if index else "it"
-        values = f"is {self._show(self.given[index])} where the golden has {self._show(self.target[index])}"
-        evidence = f"The worst, {place}, {values}" if wrong != 1 and index else f"{place.capitalize()} {values}"
-        if index and wrong == 1:
-            evidence = f"The element {place} {values}"
+        subject = f"The {'worst ' if wrong != 1 else ''}element, {list(index)}," if index else "It"
+        evidence = f"{subject} is {self._show(self.given[index])} where the golden has {self._show(self.target[index])}"
         kind, verdict = "wrong-values", Verdict.WRONG
         opening = f"{self.path} is wrong in {self._count(wrong)}."
         if self.tolerance is not None:
@@ -182,7 +179,10 @@ class _Output:
             evidence += "; the golden only copies values, so they must match"
         elif ratios is not None and math.isfinite(ratios.worst):
             opening = opening if wrong else f"{self.path} is less accurate than rounding explains."
-            evidence += f": {ratios.worst:,.3g} yardsticks off, and {ratios.rms:,.3g} in RMS; the limit is {LIMIT:g}"
+            evidence += (
+                f". That is {_round(ratios.worst)} yardsticks, and the RMS error {_round(ratios.rms)}; "
+                f"rounding explains up to {LIMIT:g}"
+            )
         message = f"{opening} {evidence}."
         if wrong and (special := self._special_values(wrong)) is not None:
             kind, message = special[0], f"{message} {special[1]}"
@@ -236,6 +236,10 @@ class _Output:
     def _tolerance_words(self) -> str:
         assert self.tolerance is not None
         return f"atol={self.tolerance.atol:g} and rtol={self.tolerance.rtol:g}"
+
+
+def _round(yardsticks: float) -> str:
+    return f"{yardsticks:,.0f}" if 100 <= yardsticks < 1e9 else f"{yardsticks:.3g}"
 
 
 def _share(count: int, wrong: int) -> str:

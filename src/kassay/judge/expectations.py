@@ -107,7 +107,11 @@ class Floats:
         self._finite_truth = truth if self._special is None else truth.where(finite, 0.0)
         self._samples: Samples | None = Samples(self._finite_truth, self.dtype)
         self._allowance: Tensor | None = None
+        """How far a near tie may move each element."""
+        self._across: Tensor | None = None
+        """Where a near tie decides between a number and an infinity, the other one; elsewhere NaN."""
         self._astray: Tensor | None = None
+        """Where the golden as written is nowhere near its truth."""
 
     def add_noisy(self, values: Tensor, *, tight: bool, loose: bool) -> None:
         assert self._samples is not None
@@ -116,6 +120,8 @@ class Floats:
 
     def add_leaning(self, values: Tensor) -> bool:
         """Take a leaning run, and say whether it showed a new tie."""
+        if (crossed := (values.isinf() != self.truth.isinf()) & ~values.isnan()).any():
+            self._across = values.where(crossed, math.nan if self._across is None else self._across)
         moved = self._deviation(values)
         # The smallest push of a leaning run moves a ranked value a little, and is no sign of a tie.
         if not moved.masked_fill_(moved <= self._finite_truth.abs() * 2.0**-30, 0.0).any():
@@ -149,13 +155,12 @@ class Floats:
     def assess(self, given: Tensor, yardstick: Yardstick | None = None, *, excuse_astray: bool = True) -> Assessment:
         yardstick = yardstick or self.yardstick
         errors, tied, astray = self._errors(given), 0, 0
+        if self._across is not None:
+            tied = self._excuse(errors, self._near(given, self._across) & ~given.isnan())
         if self._astray is not None and excuse_astray:
-            native = numbers(self.native)
-            near = same(given, native) | ((given - native).abs() <= LIMIT * one_rounding(native.abs(), self.dtype))
-            astray = int((excused := self._astray & near).sum())
-            errors.masked_fill_(excused, 0.0)
+            astray = self._excuse(errors, self._near(given, numbers(self.native)) & self._astray)
         if self._allowance is not None:
-            tied = int(((errors > LIMIT * yardstick.worst) & (errors <= self._allowance)).sum())
+            tied += int(((errors > LIMIT * yardstick.worst) & (errors <= self._allowance)).sum())
             errors.sub_(self._allowance).clamp_(min=0.0)
         ratios = yardstick.measure(errors, self._finite_truth)
         worst = int(ratios.each.argmax())
@@ -172,6 +177,16 @@ class Floats:
         """Whether the truth is zero, but for float64's own errors and what the output's dtype cannot hold."""
         top = self._finite_truth.abs().max()
         return float(top) <= max(self.yardstick.worst * 2.0**-20, float(one_rounding(top * 0, self.dtype)))
+
+    def _near(self, given: Tensor, other: Tensor) -> Tensor:
+        bound = LIMIT * one_rounding(other.abs(), self.dtype).clamp_(min=self.yardstick.rms)
+        return same(given, other) | (other.isfinite() & ((given - other).abs() <= bound))
+
+    @staticmethod
+    def _excuse(errors: Tensor, elements: Tensor) -> int:
+        count = int((elements & (errors > 0)).sum())
+        errors.masked_fill_(elements, 0.0)
+        return count
 
     def _deviation(self, values: Tensor) -> Tensor:
         errors = (values - self.truth).abs_().nan_to_num_(0.0, 0.0)

@@ -43,10 +43,11 @@ class Reference:
 def measure(run_golden: RunGolden, *, tf32: bool = False) -> Reference:
     """Run a golden as written, in float64, and a few times with the errors that a right kernel may make.
 
-    `run_golden(mark)` must make fresh inputs with the same values each time, call `mark(inputs)` once with any nest of
+    `run_golden(mark)` must make fresh inputs with the same values each time, call `mark(inputs)` with any nest of
     tuples, lists, dicts and dataclasses that holds them, run the golden and return its outputs. What it does before
-    `mark` always runs as written. The first call is the plain run; its exceptions are the caller's. Each call starts
-    from the same state of the random generators, and with several ranks every rank makes the same number of calls.
+    the first `mark` always runs as written; later ones add inputs, such as upstream gradients. The first call is the
+    plain run, and its exceptions are the caller's. Each call starts from the same state of the random generators, and
+    with several ranks every rank makes the same number of calls.
 
     With `tf32`, cutting the factors of each matmul to TF32 is among the errors that a right kernel may make.
     """
@@ -150,6 +151,7 @@ def _expectations(runner: _Runner, natives: dict[str, Tensor], *, tf32: bool) ->
 
     # Ranks must run a golden equally often, so with several of them nothing here may depend on the values.
     together = torch.distributed.is_available() and torch.distributed.is_initialized()
+    together = together and torch.distributed.get_world_size() > 1
     sample(tight, loose, loose)
     further = together or not all(expectation.settled for expectation in floats.values())
     if further:

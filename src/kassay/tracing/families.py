@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from kassay.tracing.modes import Arguments
+from kassay.tracing.modes import Arguments, tensors_in
 from kassay.tracing.wide import Call
 
 # fmt: off
@@ -53,7 +53,7 @@ UPDATING = {"index_add", "scatter_add", "scatter_reduce", "index_reduce", "index
 LINEAR = {*MATMULS, *_REDUCING, *_SCATTERING, "cumsum", "convolution"}
 SOFTMAXES = ("_softmax", "_log_softmax", "_safe_softmax")
 _ENCLOSING_A_SUM = (
-    "softmax", "norm", "loss", "attention", "var", "std", "logsumexp", "prod", "cross_entropy", "embedding_bag",
+    "softmax", "norm", "loss", "var", "std", "logsumexp", "prod", "cross_entropy", "embedding_bag",
 )
 # fmt: on
 
@@ -101,6 +101,8 @@ def term_count(call: Call, result: Tensor | None) -> int:
         return first.shape[args[1]] if first.dim() else 1
     if name in _SUMS:
         return math.prod(first.shape[dim] for dim in _summed_dims(args)) if first.dim() else 1
+    if "attention" in name:
+        return max(size for tensor in tensors_in(args) for size in tensor.shape[-2:])
     if result is not None and (name in _REDUCING or any(word in name for word in _ENCLOSING_A_SUM)):
         return max(first.numel() // max(result.numel(), 1), *first.shape[-1:], 1)
     return 1

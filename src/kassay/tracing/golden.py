@@ -11,7 +11,7 @@ from kassay.tracing.families import UPDATING, is_copy
 from kassay.tracing.modes import Arguments, Keywords, tensors_in
 from kassay.tracing.noise import Noise, significant_bits
 from kassay.tracing.ops import CASTS, Op, Route
-from kassay.tracing.shadows import forget
+from kassay.tracing.shadows import forget, has_shadow, round_into, shadow
 from kassay.tracing.ties import Holder, Kind, Leaner, Recorder, decision_of
 from kassay.tracing.wide import Call, WideMode
 
@@ -59,11 +59,11 @@ class GoldenRun(WideMode):
     def handle(self, op: Op, args: Arguments, kwargs: Keywords) -> Any:
         if not self._begun:
             return op.overload(*args, **kwargs)
+        if op.route is Route.COLLECTIVE:
+            self._prepare_collective(op, args)
         result = super().handle(op, args, kwargs)
         if op.route is Route.ALLOCATE and not op.in_place and result.layout is torch.strided:
             self._set_origin(result, Origin.UNSEEN)  # A kernel may write it.
-        elif op.route is Route.COLLECTIVE:
-            self._mix(args)
         return result
 
     def evaluate(self, call: Call) -> Any:
@@ -107,14 +107,17 @@ class GoldenRun(WideMode):
     def produced(self, call: Call, tensor: Tensor) -> None:
         self._set_origin(tensor, self._origin)
 
-    def _mix(self, args: Arguments) -> None:
-        """A collective can sum any of its tensors into any other."""
-        tensors = tensors_in(args)
-        origin = _COMPUTED
+    def _prepare_collective(self, op: Op, args: Arguments) -> None:
+        """A collective can bring any of its tensors into any other, and a reduction may add in any order."""
+        tensors = [tensor for tensor in tensors_in(args) if has_shadow(tensor.dtype)]
+        origin = _COMPUTED  # What the other ranks have done is unknown.
         for tensor in tensors:
             origin |= self._origin_of(tensor)
         for tensor in tensors:
             self._set_origin(tensor, origin)
+            if self._noise is not None and origin & _INPUT and "reduce" in op.name:
+                self._noise.disturb_terms(values := shadow(tensor))
+                round_into(tensor, values)
 
     def _origin_of(self, tensor: Tensor) -> int:
         token, origin = getattr(tensor.untyped_storage(), _ORIGIN, (None, 0))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from types import CodeType
 from typing import Any
 
 import torch
@@ -79,3 +80,13 @@ class OpMode(TorchDispatchMode):
     def handle(self, op: Op, args: Arguments, kwargs: Keywords) -> Any:
         """Run one op. The mode is off meanwhile."""
         return op.overload(*args, **kwargs)
+
+
+def _hide_from_dynamo(code: CodeType) -> None:
+    """Keep `torch.compile` from tracing a function and all that it calls, without importing dynamo to say so."""
+    frames = torch._C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(code, frames._FrameExecStrategy(skip, skip))
+
+
+_hide_from_dynamo(OpMode.__torch_dispatch__.__code__)

@@ -108,6 +108,10 @@ class Noise:
             if values.numel() and not low <= float(values.min()) <= float(values.max()) <= high:
                 values.copy_(torch.where((inside := values.clamp(low, high)) == values, values, 2 * inside - values))
 
+    def disturb_terms(self, values: Tensor) -> None:
+        """Add, in place, the error of one rank's share in a sum over ranks."""
+        self._scale(values, relative_error(self.precision.between_ops))
+
     def disturb_inexact(self, values: Tensor, dtype: torch.dtype) -> None:
         """Add, in place, one error to each value that `dtype` cannot hold, so that whole numbers stay whole."""
         inexact = values.to(dtype) != values

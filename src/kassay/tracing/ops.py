@@ -16,7 +16,7 @@ class Route(Enum):
     ALLOCATE = auto()
     """Gives memory that nothing has written."""
     NATIVE = auto()
-    """Has a meaning only in the declared dtype: it draws random numbers or steps through the format."""
+    """Runs in the declared dtype: it draws random numbers, steps through the format, or sends to one rank."""
     COMPOSITE = auto()
     """Is written in other ops. A mode meets these only where autograd is off, as in inference mode."""
     CUSTOM = auto()
@@ -74,7 +74,8 @@ def _route(overload: OpOverload, name: str) -> Route:
     if torch._C._dispatch_has_kernel_for_dispatch_key(overload.name(), "CompositeImplicitAutograd"):
         return Route.COMPOSITE
     if "c10d" in overload.namespace:
-        return Route.COLLECTIVE
+        # To carry shadows we must wait for the transfer, and two ranks that both wait to send would hang.
+        return Route.NATIVE if "send" in name or "recv" in name else Route.COLLECTIVE
     if overload.namespace not in _TORCHS_OWN:
         return Route.CUSTOM
     if name in _ALLOCATING:

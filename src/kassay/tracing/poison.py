@@ -49,6 +49,10 @@ class _PoisonMode(OpMode):
         self.variant, self.only = variant, only
         self.allocations: set[SourceLine] = set()
 
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        return True  # Otherwise `torch.compile` would run its function eagerly, and what it compiles would go untested.
+
     def handle(self, op: Op, args: Arguments, kwargs: Keywords) -> Any:
         if op.route is not Route.ALLOCATE:
             return op.overload(*args, **kwargs)
