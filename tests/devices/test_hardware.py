@@ -44,9 +44,16 @@ class Mock(Device):
         return nullcontext(Session(options, tf32_dots=set(self.tf32_dots)))
 
 
-def check(custom_op, golden=lambda x: x * 2, tf32_dots=()):
+def check(custom_op, golden=lambda x: x * 2, tf32_dots=(), input_factory=None):
     cases = [OperatorCase(((64, 64),))]
-    operator = Operator(name="op", make_cases=lambda _: cases, golden=golden, custom_op=custom_op, dtype=torch.float32)
+    operator = Operator(
+        name="op",
+        make_cases=lambda _: cases,
+        golden=golden,
+        custom_op=custom_op,
+        input_factory=input_factory,
+        dtype=torch.float32,
+    )
     device, options = Mock(DEFAULT_TARGET), CheckOptions(declared_only=True)
     device.tf32_dots = tf32_dots
     return Check(LocalExaminer(operator, device, options, TorchFunctions()), options).run()
@@ -67,6 +74,18 @@ def test_a_store_past_a_tensor_lands_in_a_guard_band(victim):
     (finding,) = check(overrun).findings
     assert (finding.kind, finding.verdict) == ("guard-band", Verdict.UNSAFE)
     assert "0 bytes before it and 12 after" in finding.message
+
+
+def test_a_store_between_the_rows_of_a_view_is_unsafe():
+    def overrun(x):
+        ctypes.memset(x.data_ptr() + x[0].nbytes, 0, 4)
+        return x * 2
+
+    def sliced(case, runtime):
+        return (torch.randn(8, 10)[:, :6],)
+
+    assert check(lambda x: x + x, input_factory=sliced).verdict is Verdict.PASSED
+    assert check(overrun, input_factory=sliced).findings[0].kind == "outside-view"
 
 
 def test_repeated_runs_catch_an_op_that_fails_now_and_then():

@@ -201,6 +201,19 @@ class Snapshot:
             if View.of(tensor) != saved.view or not _equal(bits(tensor), saved.view.bits(self._storages[saved.storage]))
         }
 
+    def strays(self, inputs: InputBundle) -> list[Place]:
+        """The tensors of `inputs` whose storage has changed at a place that none of them covers."""
+        pairs, found = list(self._paired(inputs)), []
+        for place, tensor, saved in pairs:
+            old, new = self._storages[saved.storage], tensor.untyped_storage()
+            if tensor.nbytes < old.nbytes() == new.nbytes() <= _WHOLE_COPY_BYTES:
+                whole = View(torch.uint8, saved.view.device, 0, (old.nbytes(),), (1,))
+                undone = whole.on(new).clone()
+                for view in (other.view for _, _, other in pairs if other.storage == saved.storage):
+                    view.bits(undone.untyped_storage()).copy_(view.bits(old))
+                found += [] if _equal(undone, whole.on(old)) else [place]
+        return found
+
     def write_to(self, inputs: InputBundle) -> None:
         """Put these values in the very tensors of `inputs`, a copy of this or of one that `fits`."""
         for _, tensor, saved in self._paired(inputs):

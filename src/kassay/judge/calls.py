@@ -15,7 +15,7 @@ from kassay.judge.gradients import gradients
 from kassay.judge.guards import GuardBands
 from kassay.judge.rig import Rig, seed_generators
 from kassay.judge.stages import CLEAN_UP, CUSTOM_OP
-from kassay.results import Finding, SourceLine
+from kassay.results import Finding, SourceLine, Verdict
 from kassay.tracing.poison import poisoned
 from operator_api import LaunchPlan, OperatorCase, PrepareContext
 
@@ -135,6 +135,9 @@ class Call:
             kept = _kept(output)
             with self._fresh_memory():
                 found = gradients(output, self.inputs, self.seed) if with_gradients else {}
+        if self._guards is not None and (strays := before.strays(self.inputs)):
+            message = f"The op stores outside the view {self.rig.name_of(strays[0])}, into the rest of its storage."
+            raise CaseFailed(Finding(kind="outside-view", verdict=Verdict.UNSAFE, message=message), CUSTOM_OP)
         changed = {place: tensor.detach().clone() for place, tensor in before.differences(self.inputs).items()}
         restored = (
             changed.keys() - before.differences(self.inputs) if changed and self.run_hook("before_custom") else ()

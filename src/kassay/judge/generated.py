@@ -10,7 +10,7 @@ from kassay.judge.dimensions import Dimension, Dimensions
 
 _SIZE_CASES = 16
 _THRESHOLD_CASES = 4
-_SHRINKING_STEPS = 16
+_SHRINKING_STEPS = 24
 _ELEMENTS = 2**18
 """Of all inputs. Other sizes are halved to stay within it."""
 _LARGEST_SIZE = 2**17
@@ -73,7 +73,7 @@ class Generator:
 
         for dimension in sorted(self.dimensions.free.values(), key=size_of):
             smaller = {self._allowed(dimension, size) for size in (1, 2, 3, *self._edges(dimension))}
-            for size, _ in zip(sorted(each for each in smaller if each < size_of(dimension))[:5], steps, strict=False):
+            for size, _ in zip(sorted(each for each in smaller if each < size_of(dimension))[:8], steps, strict=False):
                 candidate = replace(failing, sizes={**failing.sizes, dimension.name: size})
                 if fails(candidate):
                     failing = candidate

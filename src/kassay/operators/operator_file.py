@@ -96,3 +96,4 @@ def _make_importable(folder: Path) -> None:
     """Let the file import its neighbours, though a select.py or copy.py among them must not hide Python's own."""
     installed = (index for index, entry in enumerate(sys.path) if entry.endswith(("site-packages", "dist-packages")))
     sys.path.insert(next(installed, len(sys.path)), str(folder))
+    sys.path.append(str(Path.cwd()))  # For a package that the user is working on.

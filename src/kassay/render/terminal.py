@@ -81,7 +81,7 @@ def _tally(result: Result) -> str:
         failed = sum(case.verdict is not Verdict.PASSED for case in cases)
         if cases:
             parts.append(f"{len(cases)} {word}" + (f" ({failed} not passed)" if failed else ""))
-    return " and ".join(parts) + (" case" if len(result.cases) == 1 else " cases")
+    return " and ".join(parts) + {0: "", 1: " case"}.get(len(result.cases), " cases")
 
 
 def _platform(result: Result) -> str:
