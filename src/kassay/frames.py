@@ -9,6 +9,7 @@ from pathlib import Path
 from kassay.results import SourceLine
 
 _OURS = tuple(Path(__file__).parent.with_name(package) for package in ("kassay", "operator_api"))
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 _MESSAGE_LIMIT = 2000
 
 
@@ -22,7 +23,7 @@ def is_users(file: str) -> bool:
     """Whether a file is neither kassay's, Python's nor an installed library's."""
     path = Path(file)
     installed = {"site-packages", "dist-packages"} & set(path.parts)
-    standard = file.startswith("<frozen") or path.is_relative_to(sysconfig.get_path("stdlib"))
+    standard = file.startswith("<frozen") or path.is_relative_to(_STANDARD_LIBRARY)
     return not (is_ours(file) or installed or standard)
 
 

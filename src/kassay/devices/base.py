@@ -52,6 +52,10 @@ class Device(ABC):
         """The setting for all of the user's code, imports included."""
         return nullcontext()
 
+    def seed(self, seed: int) -> None:
+        """Seed torch's generators, on the host and here."""
+        torch.manual_seed(seed)
+
     def allocate_shared(self, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
         """Memory that every rank can reach. With one rank, any memory is."""
         return torch.empty(shape, dtype=dtype, device=self.torch_device)

@@ -41,6 +41,11 @@ class CpuEngine(Device):
     def synchronize(self) -> None:
         """A launch on the engine has finished when it returns."""
 
+    def seed(self, seed: int) -> None:
+        # torch.manual_seed would record a stack trace for each kind of device that is absent, which is slow.
+        torch.default_generator.manual_seed(seed)
+        torch.cuda.manual_seed_all(seed)
+
     def watch(self, options: EngineOptions) -> AbstractContextManager[Session]:
         return running(options)
 

@@ -126,7 +126,7 @@ class Call:
         before = Snapshot(self.inputs) if hooked else self.values
         if self.plan is not None and self.outputs_before_launch is None:
             self.outputs_before_launch = _kept(self.plan.outputs)
-        seed_generators(self.seed)
+        seed_generators(self.rig.device, self.seed)
         with_gradients = self.rig.operator.gradients
         with self.rig.stage(CUSTOM_OP), torch.enable_grad() if with_gradients else nullcontext():
             with self._fresh_memory(), observer:
@@ -164,7 +164,7 @@ class Call:
             _allocate_shared=self.rig.device.allocate_shared,
             _deferred=deferred,
         )
-        seed_generators(self.seed)
+        seed_generators(self.rig.device, self.seed)
         with self.rig.stage("build_plan"), self._fresh_memory():
             plan = operator.build_plan(context)
         if not isinstance(plan, LaunchPlan):

@@ -59,7 +59,7 @@ class Golden:
         if plan is not None and plan.before_golden is not None:  # It may also set up state besides the inputs.
             plan.before_golden()
         inputs = self.values.copy()
-        seed_generators(self.call.seed)
+        seed_generators(rig.device, self.call.seed)
         mark(list(input_tensors(inputs).values()))
         recording = torch.enable_grad() if self.with_gradients else nullcontext()
         with rig.device.watch(EngineOptions(target=rig.device.target, tuning_runs=False)), recording:

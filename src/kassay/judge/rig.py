@@ -59,10 +59,10 @@ class Rig:
         return self.operator.name_of(place[0]) + place[1]
 
 
-def seed_generators(seed: int) -> None:
+def seed_generators(device: Device, seed: int) -> None:
     random.seed(seed)
     numpy.random.seed(seed % 2**32)
-    torch.manual_seed(seed % 2**63)
+    device.seed(seed % 2**63)
 
 
 @contextmanager

@@ -72,12 +72,12 @@ class Trial:
 
     def _draw(self, number: int) -> Snapshot | None:
         rig = self.rig
-        seed_generators(self.seed + number)
+        seed_generators(self.rig.device, self.seed + number)
         with rig.stage("input_factory" if rig.operator.input_factory else "Making the inputs"):
             inputs = make_inputs(rig.operator, self.case, rig.runtime)
             # A factory's torch.empty is fresh memory too, but to poison a huge storage would touch all its pages.
             if rig.operator.input_factory and stored_bytes(inputs) <= _POISONED_INPUT_BYTES:
-                seed_generators(self.seed + number)
+                seed_generators(self.rig.device, self.seed + number)
                 with poisoned(0):
                     inputs = make_inputs(rig.operator, self.case, rig.runtime)
         varied = vary(rig.operator, inputs, self.variation or Variation())

@@ -18,6 +18,8 @@ from kassay.targets import find_target
 from kassay.workflows.local import LocalExaminer, imported_sources
 from kassay.workflows.options import CheckOptions, Outline, Request
 
+_SMALL_ELEMENTS = 2**18
+
 
 def preload() -> None:
     engine.preload()
@@ -37,15 +39,19 @@ class Service:
         self._announce(f"Importing {self._path.name}")
         sys.argv = [str(self._path)]
         before, functions = set(imported_sources()), TorchFunctions()
-        seed_generators(self._options.seed)
+        seed_generators(device, self._options.seed)
         operator = load_operator_file(self._path)
         sources = {str(self._path), *imported_sources()} - before
         self._examiner = LocalExaminer(
             operator, device, self._options, functions, sources=sources, announce=self._announce
         )
-        return self._examiner.outline()
+        self._outline, self._threads = self._examiner.outline(), torch.get_num_threads()
+        return self._outline
 
     def examine(self, request: Request) -> Outcome:
+        # On small tensors torch's threads only wait for each other, and on a busy machine they wait for long.
+        small = request.variation is not None or 0 < self._outline.cases[request.index].elements <= _SMALL_ELEMENTS
+        torch.set_num_threads(1 if small else self._threads)
         return self._examiner.examine(request)
 
 

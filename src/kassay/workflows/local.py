@@ -96,7 +96,7 @@ class LocalExaminer:
         return trial.run()
 
     def _make_cases(self) -> list[OperatorCase]:
-        seed_generators(self._seed)
+        seed_generators(self._rig.device, self._seed)
         with _invalid_on_failure(), self._rig.stage("make_cases"):
             made = self._rig.operator.make_cases(self._rig.runtime)
             cases = list(made) if isinstance(made, Iterable) else None
