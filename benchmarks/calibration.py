@@ -32,6 +32,8 @@ VALUES = {
     "negative": lambda x, dtype: -x.abs() - 0.5,
     "ascending": lambda x, dtype: x.flatten().sort().values.view(x.shape),
     "tied": lambda x, dtype: (x * 2).round() / 2,
+    "three values": lambda x, dtype: x.round().clamp(-1, 1) * 0.83 + 0.29,
+    "very large": lambda x, dtype: x * 60,
     "rows": spread_rows,
 }
 """Every right kernel meets all of these. The last changes only the first input."""

@@ -75,7 +75,7 @@ def fast_tanh(x):
 
 
 def fast_sigmoid(x):
-    return fast_divide(1, 1 + fast_exp(-x).nan_to_num(posinf=3e38))
+    return fast_divide(1, 1 + fast_exp(-x))
 
 
 def serial_sum(x):

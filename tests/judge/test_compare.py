@@ -86,6 +86,11 @@ def test_a_row_that_is_all_rounding_does_not_excuse_the_others():
     assert verdicts(reference, right, changed(right, 5, right[5] * 1.01)) == [PASSED, WRONG]
 
 
+def test_elements_on_a_discontinuity_do_not_excuse_the_others():
+    x = (torch.randn(20, 50) * 3).bfloat16()
+    assert verdicts(reference_for(torch.frac, x), x - x.trunc(), x.frac() * 1.1) == [PASSED, WRONG]
+
+
 @pytest.mark.parametrize("order", [torch.clone, lambda x: x.sort().values, torch.abs])
 def test_a_long_serial_float32_sum_passes(order):
     x = order(torch.randn(8, 30_000))

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from kassay.judge.yardstick import LIMIT, Ratios, Samples, Yardstick, one_rounding, rms
+from kassay.judge.yardstick import LIMIT, MOST_SLACK, Ratios, Samples, Yardstick, one_rounding, rms
 from kassay.tracing.golden import Origin
+from kassay.tracing.noise import FEW_ELEMENTS
 from kassay.tracing.shadows import has_shadow
 from kassay.tracing.ties import Decision
 
@@ -102,7 +103,7 @@ class Floats:
             # With no arithmetic there is one right answer. Float32's rounding is left for the likes of sqrt(x * x).
             truth, self.dtype = numbers(native), torch.promote_types(dtype, torch.float32)
         self.truth = truth
-        finite = truth.to(self.dtype).isfinite()
+        finite = (truth / 2).to(self.dtype).isfinite()  # A truth that only just overflows may come out finite.
         self._special = None if finite.all() else ~finite
         self._finite_truth = truth if self._special is None else truth.where(finite, 0.0)
         self._samples: Samples | None = Samples(self._finite_truth, self.dtype)
@@ -116,6 +117,9 @@ class Floats:
     def add_noisy(self, values: Tensor, *, tight: bool, loose: bool) -> None:
         assert self._samples is not None
         errors = torch.zeros_like(values) if self.is_copy else self._deviation(values)
+        if tight and (jumps := self._jumps(errors)) is not None:
+            self._allow(errors.where(jumps, 0.0) * LIMIT)
+            errors.masked_fill_(jumps, 0.0)
         self._samples.add(errors, tight=tight, loose=loose)
 
     def add_leaning(self, values: Tensor) -> bool:
@@ -124,11 +128,20 @@ class Floats:
             self._across = values.where(crossed, math.nan if self._across is None else self._across)
         moved = self._deviation(values)
         # The smallest push of a leaning run moves a ranked value a little, and is no sign of a tie.
-        if not moved.masked_fill_(moved <= self._finite_truth.abs() * 2.0**-30, 0.0).any():
-            return False
+        moved.masked_fill_(moved <= self._finite_truth.abs() * 2.0**-30, 0.0)
+        return bool(moved.any()) and self._allow(moved)
+
+    def _allow(self, moved: Tensor) -> bool:
         before = torch.zeros_like(moved) if self._allowance is None else self._allowance
         self._allowance = torch.maximum(before, moved)
         return bool(((moved > 0) & (before == 0)).any())
+
+    def _jumps(self, errors: Tensor) -> Tensor | None:
+        """The few elements that noise threw across a discontinuity, as of a remainder. They excuse no others."""
+        if errors.numel() < FEW_ELEMENTS or float(errors.max()) <= (least := rms(self._finite_truth) / 4):
+            return None
+        jumps = errors > (self._finite_truth.abs().amax(-1, keepdim=True) / 8).clamp_(min=least)
+        return jumps if 0 < int(jumps.sum()) <= errors.numel() / 4 else None
 
     @property
     def settled(self) -> bool:
@@ -151,6 +164,9 @@ class Floats:
                 errors.masked_fill_(astray, 0.0)
         self.yardstick, self.plain = self._samples.yardsticks(errors.nan_to_num_(0.0, 0.0))
         self._samples = None
+        if self.is_zero and self.dtype.itemsize > 2:
+            # Terms that cancel exactly in the golden need not be one value in a kernel, so their errors are unknown.
+            self.yardstick = Yardstick(rms=self.yardstick.rms * MOST_SLACK, worst=self.yardstick.worst * MOST_SLACK)
 
     def assess(self, given: Tensor, yardstick: Yardstick | None = None, *, excuse_astray: bool = True) -> Assessment:
         yardstick = yardstick or self.yardstick

@@ -4,7 +4,7 @@ import itertools
 import random
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeGuard
 
 import numpy as np
@@ -17,7 +17,7 @@ from kassay.judge.expectations import Codes, Floats, is_code, numbers
 from kassay.judge.outputs import as_tensor, float_tensors, leaves
 from kassay.tracing.golden import GoldenRun, Origin
 from kassay.tracing.modes import untraced
-from kassay.tracing.noise import Noise, Precision, significant_bits
+from kassay.tracing.noise import Noise, Precision, has_repeats, significant_bits
 from kassay.tracing.shadows import has_shadow
 from kassay.tracing.ties import Holder, Leaner, Recorder
 from kassay.tracing.wide import wide_values
@@ -79,12 +79,16 @@ class _Runner:
         self._run_golden = run_golden
         self._generators = _generator_states()
         self.input_dtypes: set[torch.dtype] = set()
+        self.repeats = False
         self.scalars: set[str] = set()
         """The paths of the outputs that are Python's numbers, whose type says nothing of their precision."""
 
     def run_natively(self) -> object:
         def mark(inputs: object) -> None:
-            self.input_dtypes |= {tensor.dtype for tensor in float_tensors(inputs)}
+            with untraced():
+                for tensor in float_tensors(inputs):
+                    self.input_dtypes.add(tensor.dtype)
+                    self.repeats |= has_repeats(tensor)
 
         return self._run_golden(mark)
 
@@ -139,8 +143,8 @@ def _expectations(runner: _Runner, natives: dict[str, Tensor], *, tf32: bool) ->
                     yield expectation, values
 
     bits = significant_bits(runner.narrowest)
-    tight = Precision(between_ops=bits, within_ops=max(bits, 24), tf32=tf32)
-    loose = Precision(between_ops=bits, within_ops=bits, tf32=tf32, float16=torch.float16 in runner.input_dtypes)
+    tight = Precision(between_ops=bits, within_ops=max(bits, 24), tf32=tf32, repeats=runner.repeats)
+    loose = replace(tight, within_ops=bits, float16=torch.float16 in runner.input_dtypes)
     seeds = itertools.count()
 
     def sample(*precisions: Precision) -> None:

@@ -12,7 +12,7 @@ LIMIT = 5.0
 """How many yardsticks of error a right kernel may have."""
 _BINADES = 2048
 _COHORT_BINADES = 1
-_MOST_SLACK = 32.0
+MOST_SLACK = 32.0
 _PAST_UNDERFLOW = 2.0**24
 """How far above the smallest normal number a value may still have a factor that was flushed to zero."""
 
@@ -115,8 +115,8 @@ class Samples:
         floor = torch.finfo(torch.promote_types(self._dtype, torch.float32)).tiny * _PAST_UNDERFLOW
         unit = 4 * relative_error(significant_bits(self._dtype))
         return Yardstick(
-            rms=max(plain.rms, math.hypot(*(size for size, _ in runs)) / math.sqrt(len(runs))),
-            worst=max(plain.worst, *(worst for _, worst in runs)),
+            rms=max(plain.rms, floor, math.hypot(*(size for size, _ in runs)) / math.sqrt(len(runs))),
+            worst=max(plain.worst, floor, *(worst for _, worst in runs)),
             by_size=_by_size(sizes, _with_slack(sizes, largest, unit)).clamp_(min=floor),
             by_place=tuple(
                 _by_place(sizes.amax(dims, keepdim=True), largest.amax(dims, keepdim=True), unit).clamp_(min=floor)
@@ -137,7 +137,7 @@ def _binades(values: Tensor) -> Tensor:
 
 def _with_slack(sizes: Tensor, errors: Tensor, unit: float) -> Tensor:
     """An error of many roundings may be the only one of its kind, and known from few samples, so it counts for more."""
-    return (errors / sizes).div_(unit).nan_to_num_(1.0).clamp_(1.0, _MOST_SLACK).mul_(errors)
+    return (errors / sizes).div_(unit).nan_to_num_(1.0).clamp_(1.0, MOST_SLACK).mul_(errors)
 
 
 def _by_size(sizes: Tensor, errors: Tensor) -> Tensor:

@@ -37,7 +37,7 @@ GATING = {"gelu", "mish", "gelu_backward", "silu_backward", "mish_backward", "so
 RANGES = {
     **dict.fromkeys(("sigmoid", "_softmax", "_safe_softmax"), (0.0, 1.0)),
     **dict.fromkeys(("tanh", "erf", "sin", "cos"), (-1.0, 1.0)),
-    "softplus": (0.0, math.inf), "_log_softmax": (-math.inf, 0.0), "log_sigmoid_forward": (-math.inf, 0.0),
+    "softplus": (0.0, math.inf), "_log_softmax": (-math.inf, 0.0),
 }
 MATMULS = {"mm": 0, "bmm": 0, "mv": 0, "dot": 0, "vdot": 0, "addmm": 1, "baddbmm": 1, "addbmm": 1, "addmv": 1}
 """The position of the left factor."""

@@ -23,9 +23,10 @@ _LONGEST_CHAIN = 2**16
 """A kernel that adds more terms than this one after another is losing accuracy that it could keep."""
 _APPROXIMATION_LIMIT = 2.0**-10
 """The share of a whole result that an absolute error may be. Past it, `exp(x) - 1` is no way to get `expm1`."""
-_LARGEST_LOGIT = 128.0
-"""Beyond this, the largest value in a row of a softmax is taken for a mask's fill value, and so for exact."""
+_LOWEST_LOGIT = -8192.0
+"""A row of a softmax that lies below this is taken for a mask's fill value, and so for exact."""
 _TF32_BITS = _TANH_APPROX_BITS = 11
+_REPEAT_SAMPLE = 251
 _DRAWS = 65521
 """A prime, so that the draws never repeat in step with a dimension."""
 
@@ -39,6 +40,14 @@ def relative_error(bits: int) -> float:
     return ROUNDING * 2.0 ** -(bits if bits <= 16 else bits - 2)
 
 
+def has_repeats(tensor: Tensor) -> bool:
+    """Whether a float32 tensor holds few distinct values, and ones that do not add up exactly."""
+    if tensor.dtype is not torch.float32 or tensor.numel() < _REPEAT_SAMPLE:
+        return False
+    values = tensor.flatten()[:: tensor.numel() // _REPEAT_SAMPLE].unique()
+    return values.numel() <= _REPEAT_SAMPLE // 8 and not torch.equal(values.bfloat16().float(), values)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Precision:
     """How many significant bits a right kernel keeps of the values that depend on a float input."""
@@ -47,6 +56,8 @@ class Precision:
     within_ops: int
     tf32: bool = False
     """Whether a matmul may cut its factors to TF32."""
+    repeats: bool = False
+    """Whether an input repeats a few values, so that the errors of a sum do not average out."""
     float16: bool = False
     """Whether a value may pass through float16's subnormal range."""
 
@@ -96,8 +107,8 @@ class Noise:
             self._shift(values, call.args[0].abs(), relative_error(bits))
         if name in families.SOFTMAXES and values.numel():
             # As exp(x - logsumexp(x)), a whole row shares the rounding of a number as large as its largest.
-            peak = call.args[0].amax(call.args[1], keepdim=True).abs_()
-            error = self._draws_like(peak) * peak.where(peak <= _LARGEST_LOGIT, 0.0) * 2 * self._sum_rounding
+            peak = call.args[0].amax(call.args[1], keepdim=True)
+            error = self._draws_like(peak) * peak.where(peak > _LOWEST_LOGIT, 0.0) * 2 * self._sum_rounding
             values.add_(error * values if name != "_log_softmax" else error)
         if precision.float16:
             values.add_(self._draws_like(values) * (values != 0), alpha=ROUNDING * 2.0**-25)
@@ -122,8 +133,9 @@ class Noise:
     def _chain_error(self, call: Call, result: Tensor | None) -> float:
         """What a sum loses if its terms are added one after another in float32, as loops and atomics add them."""
         terms = min(families.term_count(call, result), _LONGEST_CHAIN)
-        # Independent errors would give sqrt(terms / 2), but equal terms round alike.
-        return self._sum_rounding * math.sqrt(terms * 2) if terms > 2 else 0.0
+        # Independent errors would give sqrt(terms / 2); those of equal terms lean one way and grow in proportion.
+        growth = max(math.sqrt(terms * 2), terms / 6 if self.precision.repeats else 0)
+        return self._sum_rounding * growth if terms > 2 else 0.0
 
     def _tilt(self, terms: Tensor, dim: int, size: float) -> None:
         """Weigh early terms against late ones. The sum then moves with its partial sums, which order can make large."""
