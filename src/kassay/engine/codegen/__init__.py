@@ -1,0 +1,1 @@
+"""The one lowering from a kernel to LLVM IR."""

@@ -1,0 +1,91 @@
+"""The engine's IR: TTIR with calls inlined, only structured control flow, and a line of the user's on every op.
+
+Ops keep TTIR's names, operands, regions and attributes, as its generic form prints them, with these exceptions:
+
+- `arith.constant` has `value`: a bool, an int, or the float that the declared format holds. A float also has `exact`,
+  the Python double that the source gave. A constant tensor holds that one value everywhere.
+- There is no `tt.call`, `tt.return` or `cf` op, no block pointer and no descriptor. Every region is one block.
+- A block has no terminator: what it yields is `Block.results`. The first region of `scf.while` yields the condition
+  and then the forwarded values. `scf.if` always has two regions.
+- Ops with no effect whose results are unused are gone, as on a GPU, and so are barriers.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from math import prod
+from typing import Any
+
+from kassay.numerics.formats import FloatFormat
+from kassay.results import SourceLine
+
+
+@dataclass(frozen=True)
+class Integer:
+    """Signless, as in LLVM: ops say how they read it."""
+
+    bits: int
+
+
+@dataclass(frozen=True)
+class Pointer:
+    pointee: "Element"
+    bits = 64
+
+
+Element = Integer | FloatFormat | Pointer
+
+
+@dataclass(frozen=True)
+class Type:
+    """A scalar has the shape (). Every dimension is a power of two."""
+
+    element: Element
+    shape: tuple[int, ...] = ()
+
+    @property
+    def count(self) -> int:
+        return prod(self.shape)
+
+
+@dataclass(eq=False)
+class Value:
+    type: Type
+    name: str = ""
+    """The variable's name in the source, if it has one."""
+    producer: "Op | None" = field(default=None, repr=False)
+    """None for the argument of a block."""
+
+
+@dataclass(eq=False)
+class Block:
+    arguments: list[Value]
+    ops: list["Op"]
+    results: list[Value]
+
+    def walk(self) -> Iterator["Op"]:
+        """Every op in source order, each before the ops of its regions."""
+        for op in self.ops:
+            yield op
+            for region in op.regions:
+                yield from region.walk()
+
+
+@dataclass(eq=False)
+class Op:
+    name: str
+    operands: list[Value]
+    results: list[Value]
+    line: SourceLine
+    """The innermost line outside Triton's own library."""
+    attributes: dict[str, Any] = field(default_factory=dict)
+    regions: list[Block] = field(default_factory=list)
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    name: str
+    line: SourceLine
+    body: Block
+    """Its arguments are the launch's scalars and pointers, flattened, without the constexprs."""
+    digest: str
+    """A hash of all that decides the machine code. Files, lines and names do not."""

@@ -1,0 +1,1 @@
+"""Running machine code on a grid, and watching its memory."""
