@@ -4,11 +4,13 @@ import sys
 
 import typer
 
+from kassay.cli import execute
 from kassay.cli.check import check
 from kassay.errors import UsageError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(check)
+app.command("exec", context_settings=execute.SETTINGS)(execute.execute)
 
 
 @app.callback()
