@@ -1,0 +1,1 @@
+"""What kernels call but do not define: mathematical functions, CUDA's libdevice and inline PTX."""
