@@ -38,6 +38,13 @@ def _literal(kind: Kind, number: float) -> str:
     return f"0x{struct.unpack('Q', struct.pack('d', number))[0]:016X}"
 
 
+def _formatted(of_type: Any, text: str) -> Any:
+    constant = ir.FormattedConstant(I8, text)
+    # Given a vector type, llvmlite would take the text for one lane's value.
+    constant.type = of_type
+    return constant
+
+
 class Vec:
     """A value of one or more lanes. Operators take Python numbers too, and spread one lane over many.
 
@@ -297,16 +304,16 @@ class Code:
 
     def constant(self, kind: Kind, number: float, lanes: int = 1) -> Vec:
         text = _literal(kind, number) if lanes == 1 else f"splat ({kind} {_literal(kind, number)})"
-        return Vec(self, ir.FormattedConstant(vector_type(kind, lanes), text), kind, lanes, number)
+        return Vec(self, _formatted(vector_type(kind, lanes), text), kind, lanes, number)
 
     def constants(self, kind: Kind, numbers: Sequence[float]) -> Vec:
         if len(numbers) == 1:
             return self.constant(kind, numbers[0])
         text = "<" + ", ".join(f"{kind} {_literal(kind, number)}" for number in numbers) + ">"
-        return Vec(self, ir.FormattedConstant(vector_type(kind, len(numbers)), text), kind, len(numbers))
+        return Vec(self, _formatted(vector_type(kind, len(numbers)), text), kind, len(numbers))
 
     def undefined(self, kind: Kind, lanes: int = 1) -> Vec:
-        return Vec(self, ir.FormattedConstant(vector_type(kind, lanes), "undef"), kind, lanes)
+        return Vec(self, _formatted(vector_type(kind, lanes), "undef"), kind, lanes)
 
     def index(self, number: Vec | int) -> Vec:
         return number if isinstance(number, Vec) else self.constant(I64, number)
