@@ -182,7 +182,7 @@ _FROM_LIBM = (
 FUNCTIONS: dict[str, Function] = {
     **{name: libm(name) for name in _FROM_LIBM},
     **{name: intrinsic(name) for name in ("ceil", "copysign", "floor", "fma", "round", "sqrt", "trunc")},
-    "abs": abs,
+    "abs": intrinsic("fabs"),
     "rint": intrinsic("roundeven"),
     "rsqrt": lambda x: 1.0 / x.intrinsic("sqrt"),
     "exp": exp,
