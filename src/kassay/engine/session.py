@@ -39,3 +39,12 @@ class Session:
     """Loads with a mask and no `other` that had masked-off lanes."""
     tuned: dict[SourceLine, tuple[str, ...]] = field(default_factory=dict)
     """The distinct configs of each autotuned kernel, in words, by the line of its decorator."""
+    block_sizes: set[int] = field(default_factory=set)
+    """The dimensions of the launched kernels' tiles."""
+    thresholds: set[float] = field(default_factory=set)
+    """The constants that they compare or clamp floats with."""
+
+    def report(self, finding: Finding) -> None:
+        """Keep a finding, unless its cause is there already."""
+        if not any(old.kind == finding.kind and set(old.suspects) == set(finding.suspects) for old in self.findings):
+            self.findings.append(finding)

@@ -1,0 +1,90 @@
+"""Which arguments each memory op of a kernel can reach, and how."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from enum import Flag, auto
+
+from kassay.engine.ir import Kernel, Op, Pointer, Value
+
+ANYWHERE = -1
+"""In place of an argument's number: a pointer that was made from an integer or read from memory."""
+_VOLATILE_CACHE = 7
+_EXCHANGE = 10
+
+
+class Use(Flag):
+    NONE = 0
+    LOAD = auto()
+    STORE = auto()
+    ATOMIC = auto()
+    SIGNAL = auto()
+    """Programs tell each other things through it: a lock, a flag or a counter."""
+
+
+def synchronises(op: Op) -> bool:
+    volatile = op.attributes.get("isVolatile") or op.attributes.get("cache") == _VOLATILE_CACHE
+    return op.name.startswith("tt.atomic") or (op.name == "tt.load" and bool(volatile))
+
+
+def polls(op: Op) -> bool:
+    """Whether this is a loop that reads what other programs may be changing."""
+    return op.name == "scf.while" and any(synchronises(inner) for region in op.regions for inner in region.walk())
+
+
+def _flows(op: Op) -> Iterator[tuple[Value, Value]]:
+    """Pairs of a value and one that it may come from."""
+    if op.name == "scf.for":
+        body = op.regions[0]
+        for sources in (op.operands[3:], body.results):
+            yield from zip(body.arguments[1:], sources, strict=True)
+        yield from zip(op.results, body.arguments[1:], strict=True)
+    elif op.name == "scf.while":
+        test, body = op.regions
+        for sources in (op.operands, body.results):
+            yield from zip(test.arguments, sources, strict=True)
+        for targets in (op.results, body.arguments):
+            yield from zip(targets, test.results[1:], strict=True)
+    elif op.name == "scf.if":
+        for region in op.regions:
+            yield from zip(op.results, region.results, strict=True)
+    else:
+        yield from ((result, operand) for result in op.results for operand in op.operands)
+
+
+class Accesses:
+    def __init__(self, kernel: Kernel) -> None:
+        ops = list(kernel.body.walk())
+        self._numbers = {value: number for number, value in enumerate(kernel.body.arguments)}
+        self._sources: dict[Value, list[Value]] = defaultdict(list)
+        for op in ops:
+            for value, source in _flows(op):
+                self._sources[value].append(source)
+        self.used = {value for op in ops for value in op.operands}
+        self.used.update(value for op in ops for region in op.regions for value in region.results)
+        self.uses: dict[int, Use] = defaultdict(lambda: Use.NONE)
+        for op in ops:
+            if use := self._use(op):
+                for number in self.arguments_behind(op.operands[0]):
+                    self.uses[number] |= use
+
+    def _use(self, op: Op) -> Use:
+        if op.name == "tt.load":
+            return Use.SIGNAL if synchronises(op) else Use.LOAD
+        if not synchronises(op):
+            return Use.STORE if op.name == "tt.store" else Use.NONE
+        signals = op.results[0] in self.used or op.attributes.get("atomic_rmw_op", _EXCHANGE) == _EXCHANGE
+        return Use.ATOMIC | Use.SIGNAL if signals else Use.ATOMIC
+
+    def arguments_behind(self, pointer: Value) -> set[int]:
+        found, seen, pending = set(), {pointer}, [pointer]
+        while pending:
+            value = pending.pop()
+            if value in self._numbers:
+                found.add(self._numbers[value])
+            elif value.producer and value.producer.name in ("tt.int_to_ptr", "tt.load"):
+                found.add(ANYWHERE)
+            else:
+                fresh = {x for x in self._sources[value] if isinstance(x.type.element, Pointer)} - seen
+                seen |= fresh
+                pending += fresh
+        return found

@@ -1,0 +1,100 @@
+"""The arithmetics: what a float is inside a kernel, and what float ops do to it."""
+
+from collections.abc import Callable, Sequence
+
+from kassay.engine.codegen.emit import F32, F64, I32, INTEGERS, Code, Kind, Vec
+from kassay.engine.codegen.rounding import decode, encode, from_integer, pattern_kind
+from kassay.numerics.formats import FloatFormat
+
+TF32, TF32_THREE_TIMES, IEEE, BFLOAT16_THREE_TIMES = range(4)
+
+
+class Arithmetic:
+    """`native`: a value is its pattern in the declared format, and every op rounds to that format."""
+
+    shadowed = False
+    """Whether memory holds a float64 beside each pattern."""
+
+    def kind(self, format: FloatFormat) -> Kind:
+        return pattern_kind(format)
+
+    def real(self, value: Vec, format: FloatFormat) -> Vec:
+        return decode(value, format)
+
+    def from_real(self, real: Vec, format: FloatFormat, *, toward_zero: bool = False) -> Vec:
+        return encode(real, format, toward_zero=toward_zero)
+
+    def pattern(self, value: Vec, format: FloatFormat) -> Vec:
+        return value
+
+    def from_pattern(self, pattern: Vec, format: FloatFormat) -> Vec:
+        return pattern
+
+    def from_integer(self, integer: Vec, format: FloatFormat, *, signed: bool) -> Vec:
+        return encode(from_integer(integer, format, signed=signed), format)
+
+    def constant(self, code: Code, format: FloatFormat, rounded: float, exact: float) -> Vec:
+        return encode(code.constant(F64 if format.bits == 64 else F32, rounded), format)
+
+    def apply(self, name: str, function: Callable[..., Vec], format: FloatFormat, operands: Sequence[Vec]) -> Vec:
+        """The op called `name`, which on reals is `function`."""
+        return self.from_real(function(*(self.real(operand, format) for operand in operands)), format)
+
+    def dot_kind(self, format: FloatFormat) -> Kind:
+        """What a dot with a result of this format multiplies and adds in."""
+        return F64 if format.bits == 64 else F32
+
+    def dot_operand(self, value: Vec, format: FloatFormat, precision: int, tf32_mask: Vec) -> Vec:
+        real = self.real(value, format)
+        if format.bits != 32 or precision not in (TF32, BFLOAT16_THREE_TIMES):
+            return real
+        # Tensor cores ignore the low 13 bits. Two bfloat16 terms carry 16 bits.
+        bits = real.view(I32)
+        return (bits & tf32_mask if precision == TF32 else real.is_nan().select(bits, (bits + 0x40) & ~0x7F)).view(F32)
+
+
+class Wide(Arithmetic):
+    """Every float is a float64, and casts are erased, except to fewer than 16 bits: those are part of the formula."""
+
+    shadowed = True
+
+    def kind(self, format: FloatFormat) -> Kind:
+        return F64
+
+    def real(self, value: Vec, format: FloatFormat) -> Vec:
+        return value
+
+    def from_real(self, real: Vec, format: FloatFormat, *, toward_zero: bool = False) -> Vec:
+        if format.bits < 16:
+            return self.from_pattern(encode(real, format, toward_zero=toward_zero), format)
+        return real.to(F64)
+
+    def pattern(self, value: Vec, format: FloatFormat) -> Vec:
+        return encode(value, format)
+
+    def from_pattern(self, pattern: Vec, format: FloatFormat) -> Vec:
+        return decode(pattern, format).to(F64)
+
+    def from_integer(self, integer: Vec, format: FloatFormat, *, signed: bool) -> Vec:
+        return integer.to(F64, signed=signed)
+
+    def constant(self, code: Code, format: FloatFormat, rounded: float, exact: float) -> Vec:
+        return code.constant(F64, rounded if format.bits < 16 else exact)
+
+    def dot_kind(self, format: FloatFormat) -> Kind:
+        return F64
+
+    def dot_operand(self, value: Vec, format: FloatFormat, precision: int, tf32_mask: Vec) -> Vec:
+        return value
+
+
+def from_shadow(shadow: Vec, pattern: Vec, format: FloatFormat) -> Vec:
+    """A shadow counts only while it rounds to what memory holds: a store of integers may have come between."""
+    same = INTEGERS[format.bits]
+    held = pattern.view(same)
+    # Torch rounds through float32.
+    valid = encode(shadow, format).view(same).eq(held) | encode(shadow.to(F32), format).view(same).eq(held)
+    return valid.select(shadow, decode(pattern, format).to(F64))
+
+
+ARITHMETICS = {"native": Arithmetic(), "wide": Wide()}
