@@ -23,6 +23,12 @@ def test_cases_made_from_a_huge_one_are_small():
     assert all(huge.dimensions.resized(variation.sizes).elements <= 2**18 for variation in huge.sizes())
 
 
+def test_a_square_is_not_grown_to_the_size_of_a_long_block():
+    case = Case(((8, 8),), {"N": 8})
+    square = Generator(Dimensions.of(case, [case]), Limits(sizes={}), {4096}, ())
+    assert [variation.sizes["N"] for variation in square.sizes()] == [11, 1, 2]
+
+
 def test_only_thresholds_that_normal_values_miss_get_a_case():
     variations = generator(4, 8, thresholds=(0.0, 0.5, -20.0, 20.0, 1e-6, 1e30, float("inf"))).values({})
     assert [variation.threshold for variation in variations if variation.threshold] == [20.0, 1e-6]

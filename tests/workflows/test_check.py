@@ -43,7 +43,7 @@ def test_an_awkward_file_gives_its_exit_code_and_its_cause(check_path, name):
 
 @pytest.mark.parametrize(("name", "verdict"), [("affine_step", Verdict.WRONG), ("all_reduce_mean", Verdict.PASSED)])
 def test_files_that_are_written_for_timing_and_ranks_can_be_checked(check_path, name, verdict):
-    assert check_path(CASES / "harness" / f"{name}.py", declared_only=True).verdict is verdict
+    assert check_path(CASES / "harness" / f"{name}.py").verdict is verdict
 
 
 @pytest.mark.parametrize("name", FAULTS)

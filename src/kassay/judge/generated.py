@@ -44,7 +44,9 @@ class Generator:
         series = [[{name: size} for size in self._edges(dimension)] for name, dimension in free.items()]
         in_turn = (sizes for rank in itertools.zip_longest(*series) for sizes in rank if sizes)
         fitted = (self._fitted(sizes) for sizes in (ragged, *in_turn))
-        distinct = {tuple(sorted(sizes.items())): sizes for sizes in fitted if sizes}
+        most = max(4 * _ELEMENTS, self.dimensions.base.elements)  # Tied sizes cannot be traded against each other.
+        small = (sizes for sizes in fitted if sizes and self.dimensions.resized(sizes).elements <= most)
+        distinct = {tuple(sorted(sizes.items())): sizes for sizes in small}
         return [Variation(sizes=sizes) for sizes in distinct.values()][:_SIZE_CASES]
 
     def layouts(self, sizes: Mapping[str, int]) -> list[Variation]:

@@ -125,13 +125,19 @@ class Trial:
 
     def _further_conditions(self, first: Run) -> Iterator[Conditions]:
         plain = first.conditions
-        configs = (
-            config_count(first) if self.variation is None else min(config_count(first), _CONFIGS_OF_GENERATED_CASES)
-        )
+        configs = config_count(first)
+        if self.variation is not None:  # Each config of each kernel is compiled again for new sizes.
+            configs = min(configs, _CONFIGS_OF_GENERATED_CASES // max(len(first.session.tuned), 1))
         for index in range(1, configs):
             yield replace(plain, engine=replace(plain.engine, config_index=index))
         if not self.rig.device.emulated:
             yield from [plain] * _REPEATS_ON_HARDWARE
+
+    def _worth_poisoning(self, runs: list[Run]) -> list[Run]:
+        """The runs to repeat with poison in masked-off lanes. A generated case does not look for a known fault."""
+        if self.declared is not None:
+            runs = [] if self.declared.verdict is Verdict.FRAGILE else runs[:1]
+        return [run for run in runs if run.session.undefined_loads]
 
     def _attempt(self, values: Snapshot, conditions: Conditions) -> Outcome:
         """Every launch that can earn a pass is made before the golden runs."""
@@ -140,7 +146,7 @@ class Trial:
             self._save(values, first, None)
             return _outcome([first], list(first.faults))
         runs = [first, *(self._run(values, each) for each in self._further_conditions(first))]
-        masked = [self._run(values, _poisoning_loads(run)) for run in runs if run.session.undefined_loads]
+        masked = [self._run(values, _poisoning_loads(run)) for run in self._worth_poisoning(runs)]
         redrawn = self._draw(1) if self.variation is None else None
 
         with prepare(self.rig, self.case, values, replace(conditions, poison=1), self.seed) as call:

@@ -14,7 +14,7 @@ from kassay.results import CaseResult, Finding, Result, Verdict
 from kassay.workflows.exploration import Exploration
 from kassay.workflows.isolated import SERVICE, IsolatedExaminer
 from kassay.workflows.options import CheckOptions, Examiner, Request
-from kassay.workflows.selection import repeat_command, select
+from kassay.workflows.selection import repeat_command, select, selector
 from kassay.workflows.workers import ForkServer
 
 Progress = Callable[[str], object]
@@ -113,11 +113,23 @@ class Check:
             )
             exploration = self._exploration(indices[0], declared)
             exploration.explore()
+            if exploration.failures and not self._still_passes(indices[0]):
+                return
             self._take(exploration)
         if len(forms) > _EXPLORED_FORMS:
             self._not_checked.append(f"generated cases for {len(forms) - _EXPLORED_FORMS} forms of declared case")
         if not self._outline.varies_values:
             self._not_checked.append("other kinds of values (the inputs are your own)")
+
+    def _still_passes(self, index: int) -> bool:
+        """An op that has gone wrong with use fails generated cases too, and that is worse than fragile."""
+        faults = self._examiner.examine(Request(index=index)).faults
+        for fault in faults[:1]:
+            message = f"This case was right at first, and is wrong now that the op has been used.\n{fault.message}"
+            repeat = "" if self._path is None else repeat_command(self._path, self._options)
+            labels = self._outline.cases[index].labels
+            self._findings.append(replace(fault, kind="later-call", message=message, case=labels, repeat=repeat))
+        return not faults
 
     def _repeat(self, index: int, declared: Outcome, variation: Variation) -> None:
         exploration = self._exploration(index, declared)
@@ -134,7 +146,7 @@ class Check:
     def _take(self, exploration: Exploration) -> None:
         self._cases += exploration.cases
         if exploration.declined:
-            self._not_checked.append(f"{exploration.declined} generated cases that the golden or the op refused")
+            self._not_checked.append(f"generated cases that the golden or the op cannot take ({exploration.declined})")
         for variation, finding in exploration.failures:
             request = replace(exploration.request, variation=variation)
             self._add([finding], finding.case, request.index, variation)
@@ -154,7 +166,7 @@ class Check:
             if position is None:
                 repeat = ""
                 if self._path is not None and finding.verdict is not Verdict.PASSED:
-                    repeat = repeat_command(self._path, self._options, self._outline.cases, index, variation)
+                    repeat = repeat_command(self._path, self._options, selector(self._outline.cases, index), variation)
                 self._findings.append(replace(finding, case=labels, repeat=repeat))
             elif labels not in ((same := self._findings[position]).case, *same.other_cases):
                 self._findings[position] = replace(same, other_cases=(*same.other_cases, labels))

@@ -30,14 +30,16 @@ def _words(case: Case) -> str:
     return " ".join(f"{name}={value}" for name, value in case.labels.items()) or f"shapes {case.shapes}"
 
 
-def repeat_command(
-    path: Path, options: CheckOptions, cases: Sequence[Case], index: int, variation: Variation | None
-) -> str:
+def selector(cases: Sequence[Case], index: int) -> str:
+    """What `--only` takes to pick one case: a label that it alone has, or else its number."""
     labels = (f"{name}={value}" for name, value in cases[index].labels.items())
     printable = (label for label in labels if re.fullmatch(r"\w+=[\w.+-]+", label))
-    only = next((label for label in printable if select(cases, [label]) == [index]), str(index + 1))
+    return next((label for label in printable if select(cases, [label]) == [index]), str(index + 1))
+
+
+def repeat_command(path: Path, options: CheckOptions, only: str = "", variation: Variation | None = None) -> str:
     file = f"./{path}" if str(path).startswith("-") else str(path)
-    words = ["kassay", "check", file, "--seed", str(options.seed), "--only", only]
+    words = ["kassay", "check", file, "--seed", str(options.seed), *(("--only", only) if only else ())]
     if variation is not None:
         words += ["--variation", str(variation)]
     defaults = CheckOptions()
