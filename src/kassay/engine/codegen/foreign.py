@@ -1,5 +1,7 @@
 """Calls to libdevice, and inline assembly."""
 
+from functools import reduce
+
 from kassay.engine.codegen.elementwise import elementwise, from_bits, to_bits
 from kassay.engine.codegen.emit import INTEGERS, Vec, aligned
 from kassay.engine.codegen.folds import packed
@@ -50,7 +52,7 @@ def _assembly(lowering: Lowering, op: Op, *tiles: Tile) -> list[Tile]:
             for start in range(0, pack, share):
                 kind = INTEGERS[widths[len(registers)]]
                 parts = [lanes.to(kind, signed=False) for lanes in group[start : start + share]]
-                registers.append(sum((part << place * element.bits for place, part in enumerate(parts)), start=0))
+                registers.append(reduce(Vec.__or__, (part << place * element.bits for place, part in enumerate(parts))))
         outputs, results = iter(function(registers)), []
         for value in op.results:
             element = value.type.element

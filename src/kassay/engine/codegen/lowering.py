@@ -95,9 +95,12 @@ class Lowering:
 
     def require(self, op: Op, condition: Tile) -> None:
         """End the launch with a finding if an element is false and assertions are on."""
-        with self.code.when(self.thread.launch["asserts"].ne(0)), sweep(self.code, condition.rank) as point:
-            with self.code.when(~condition.at(point).all(), likely=False):
-                self.thread.check(self.thread.tell(Event.ASSERTION, self.sites[op]))
+        with (
+            self.code.when(self.thread.launch["asserts"].ne(0)),
+            sweep(self.code, condition.rank) as point,
+            self.code.when(~condition.at(point).all(), likely=False),
+        ):
+            self.thread.check(self.thread.tell(Event.ASSERTION, self.sites[op]))
 
     def apply(self, block: Block, arguments: Sequence[Vec]) -> list[Vec]:
         """Run a region of scalars on all lanes at once."""

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 from kassay.engine.abi import SiteFlag
 from kassay.engine.codegen.arithmetic import from_shadow
@@ -120,7 +121,7 @@ class _Access:
         if not isinstance(element, FloatFormat):
             return mapped(lambda byte: byte.ne(0), I1, data.patterns) if kind is I1 else data.patterns
         if data.shadows:
-            return mapped(lambda *both: from_shadow(*both, element), kind, data.shadows, data.patterns, cost=20)
+            return mapped(partial(from_shadow, format=element), kind, data.shadows, data.patterns, cost=20)
         if self.lowering.arithmetic.shadowed:
             return mapped(lambda pattern: self.lowering.arithmetic.from_pattern(pattern, element), kind, data.patterns)
         return data.patterns

@@ -39,14 +39,12 @@ def _multiply(op: Op, a: Tile, b: Tile) -> Steps:
         return [FLAT if x == y == FLAT else None for x, y in zip(a.steps, b.steps, strict=True)]
     if b.value.known is not None:
         return [_scaled(step, int(b.value.known)) for step in a.steps]
-    factors: dict[object, object] = {}
-    return [
-        step if step in (FLAT, None) else replace(step, factor=factors.setdefault(step.factor, object()))  # type: ignore[union-attr, type-var]
-        for step in a.steps
-    ]
+    factors = {step.factor: object() for step in a.steps if step}
+    return [replace(step, factor=factors[step.factor]) if step and step != FLAT else step for step in a.steps]
 
 
-def _limit(op: Op, a: Tile, b: Tile) -> Steps:
+def _limit(op: Op, *tiles: Tile) -> Steps:
+    a, b = tiles
     if isinstance(a, Uniform) and not op.name.startswith("arith.rem"):
         a, b = b, a
     return [
@@ -55,13 +53,17 @@ def _limit(op: Op, a: Tile, b: Tile) -> Steps:
     ]
 
 
+def _same(op: Op, *tiles: Tile) -> Steps:
+    return list(tiles[0].steps)
+
+
 STEP_RULES: dict[str, Callable[..., Steps]] = {
     "arith.addi": lambda op, a, b: _add(a, b, 1),
     "arith.subi": lambda op, a, b: _add(a, b, -1),
     "tt.addptr": lambda op, a, b: _add(a, b, pointee_bytes(op.results[0].type)),
     "arith.muli": _multiply,
     **dict.fromkeys(("arith.remsi", "arith.remui", "arith.minsi", "arith.maxsi"), _limit),
-    **dict.fromkeys(("arith.extsi", "arith.extui", "arith.trunci"), lambda op, a: list(a.steps)),
+    **dict.fromkeys(("arith.extsi", "arith.extui", "arith.trunci"), _same),
 }
 
 
@@ -69,7 +71,7 @@ def row_bits(pointers: Tile, element_bytes: int) -> list[int]:
     """The index bits, lowest step first, along which the pointers should be adjacent. Empty if there are none."""
     known = [step for step in pointers.steps if step is not None and step.size == element_bytes]
     # With a stride known only at run time, ends that are the right distance apart prove a row only if no step varies.
-    for first in sorted(known[::-1], key=lambda step: (step.factor is not None, pointers.steps.index(step))):
+    for first in sorted(known, key=lambda step: (step.factor is not None, pointers.steps.index(step))):
         if first.factor is not None and first.may_fall_short:
             continue
         bits: list[int] = []

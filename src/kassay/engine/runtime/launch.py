@@ -72,7 +72,8 @@ class _Run:
             if self.compiled.ops[site].line in options.poisoned_loads:
                 self.sites[site] = bytes([SiteFlag.POISONED])
         self.launch = Launch(
-            *map(ctypes.addressof, (self.words, self.regions.table)),
+            ctypes.addressof(self.words),
+            self.regions.address,
             len(self.regions.table),
             ctypes.addressof(self.sites),
             *grid,
@@ -169,7 +170,6 @@ def _word(value: Any, is_float: bool) -> int:
     return struct.unpack("q", struct.pack("d", value))[0] if is_float else int(value)
 
 
-@HOST_CALL
 def _host(worker_address: int, event: int, site: int, *details: int) -> int:
     run, worker = _Run.current, Worker.from_address(worker_address)
     try:
@@ -184,4 +184,5 @@ def _host(worker_address: int, event: int, site: int, *details: int) -> int:
     return 0
 
 
-_HOST_ADDRESS = ctypes.cast(_host, ctypes.c_void_p).value
+_HOST = HOST_CALL(_host)
+_HOST_ADDRESS = ctypes.cast(_HOST, ctypes.c_void_p).value

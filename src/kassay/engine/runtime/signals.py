@@ -36,4 +36,4 @@ class Signals:
             self._later_segments.append(worker.program)
         bits = known.to_bytes(known.bit_length() // 8 + 1, "little")
         self._known[thread] = (worker.program, known, bits)
-        worker.known, worker.known_count = ctypes.cast(bits, ctypes.c_void_p).value, known.bit_length()
+        worker.known, worker.known_count = ctypes.cast(ctypes.c_char_p(bits), ctypes.c_void_p).value, known.bit_length()

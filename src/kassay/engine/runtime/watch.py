@@ -118,7 +118,8 @@ def _build_store(code: Code, size: int) -> None:
             clash = atomic.select(foreign & ~was_atomic, (foreign & (changes | was_atomic)) | (shared & changes))
             watch.report(Event.RACE, active & clash, index, writer)
             kept = written.select(writer & CELL_CHANGED, 0) | (foreign | shared).to(I64) * CELL_SHARED
-            mark.set((foreign & atomic).select(writer, mark.get() | kept))
+            # After an atomic, the earlier access is still the one that a later program could race with.
+            mark.set(((foreign | watch.is_mine(writer)) & atomic).select(writer | CELL_CHANGED, mark.get() | kept))
         place.store(active.select(mark.get(), writer))
         with code.when(region["readers"].ne(0)):
             reader = region.pointer("readers").at(number, I64).load(I64, lanes)
