@@ -1,0 +1,1 @@
+"""From a Triton launch to the engine's IR. No other code touches Triton's internals."""

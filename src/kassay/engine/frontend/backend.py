@@ -1,0 +1,114 @@
+"""A Triton compiler back end that stops at TTIR. Its binary is the module's text."""
+
+import math
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import triton
+from triton._C.libtriton import ir, passes
+from triton.backends.compiler import Language
+from triton.backends.nvidia.compiler import CUDABackend
+from triton.compiler.compiler import CompiledKernel
+
+from kassay.engine.frontend.sessions import unsupported
+from kassay.engine.frontend.translation import EXACT
+from kassay.engine.runtime.machine import generator_digest
+from kassay.results import SourceLine
+
+# Triton would blame the kernel for these. Let through, they are reported as beyond the engine.
+_AMD_FLOAT8 = ("fp8e4b8", "fp8e5b16")
+_BLOCK_POINTER = "!tt.ptr<tensor<"
+_DESCRIPTOR = "!tt.tensordesc<"
+_DESCRIPTOR_IN_CALL = re.compile(rf"(tt\.call|cf\.\w+) .*{_DESCRIPTOR}")
+
+
+class EngineBackend(CUDABackend):
+    """NVIDIA's options, types and libdevice, with none of its passes."""
+
+    supports_native_tensor_specialization = False
+
+    def hash(self) -> str:
+        return f"kassay-{self.target.arch}-{generator_digest().hex()}"
+
+    def parse_options(self, opts: Mapping[str, Any]) -> Any:
+        # Triton parses the fields of the result again, when `debug` no longer says what the user asked for.
+        asked = bool(opts.get("asked_for_debug", opts.get("debug")))
+        sanitize = asked and opts.get("sanitize_overflow") is not False
+        # Triton 3.9 warns if fusion is left to its default. The engine never fuses.
+        fixed = {"debug": True, "sanitize_overflow": sanitize, "enable_fp_fusion": False}
+        options = super().parse_options({**opts, **fixed})
+        float8 = tuple(sorted({*options.supported_fp8_dtypes, *_AMD_FLOAT8}))
+        vars(options).update(asked_for_debug=asked, supported_fp8_dtypes=float8)
+        return options
+
+    def add_stages(self, stages: dict[str, Any], options: Any, language: Any) -> None:
+        stages["ttir"] = _print_module
+        stages[self.binary_ext] = lambda text, metadata: text.encode()
+
+    # Alignment changes no result, so one compilation serves every size.
+    @staticmethod
+    def get_int_specialization(argument: object, **kwargs: object) -> str:
+        return ""
+
+    get_tensor_specialization = get_int_specialization
+
+    @staticmethod
+    def parse_attr(description: str) -> list[object]:
+        return []
+
+
+class EngineKernel(CompiledKernel):
+    def __del__(self) -> None:
+        """Triton would ask whichever driver is active by then to unload a module that it never loaded."""
+
+
+def cache_key(source: Any, backend: EngineBackend, options: Any, env_vars: Mapping[str, str]) -> str:
+    """Triton's own key takes half a second to hash its library, and leaves out the file that the lines are in."""
+    if not hasattr(source, "fn"):
+        raise unsupported(SourceLine(str(source.path), 1), "a kernel given as IR")
+    code = source.fn.fn.__code__
+    if source.language is not Language.TRITON:
+        raise unsupported(SourceLine(code.co_filename, code.co_firstlineno), "Gluon")
+    compiler = (triton.__version__, triton.__file__, backend.hash(), sorted(env_vars.items()))
+    return repr((compiler, code.co_filename, source.hash(), source.signature, vars(options)))
+
+
+def marking_exact(scalar_constant: Callable[..., Any]) -> Callable[..., Any]:
+    """Pass each float constant through an extern call that names the source's value, which TTIR would round away."""
+
+    def marked(semantic: Any, value: Any, dtype: Any) -> Any:
+        result = scalar_constant(semantic, value, dtype)
+        if dtype.is_floating() and not dtype.is_fp8() and isinstance(value, int | float) and 0 < abs(value) < math.inf:
+            symbol, builder = EXACT + float(value).hex(), semantic.builder
+            result.handle = builder.create_extern_elementwise(
+                "", "", symbol, [result.handle], dtype.to_ir(builder), True
+            )
+        return result
+
+    return marked
+
+
+def _print_module(module: Any, metadata: dict[str, Any]) -> str:
+    metadata.update(name=module.get_entry_func_name(), shared=0, warp_size=32)
+    metadata.update(global_scratch_size=0, global_scratch_align=1, profile_scratch_size=0, profile_scratch_align=1)
+    _rewrite_to_pointers(module)
+    # The bindings cannot ask for the generic form, but MLIR falls back to it for a module that does not verify, as
+    # one with an unprefixed attribute does not.
+    module.set_attr("generic", ir.builder(module.context).get_unit_attr())
+    return module.str()
+
+
+def _rewrite_to_pointers(module: Any) -> None:
+    """The inliner also folds constants in their declared formats, so it runs only where a rewrite needs it."""
+    text = module.str_nodebug()
+    if _BLOCK_POINTER not in text and _DESCRIPTOR not in text:
+        return
+    manager = ir.pass_manager(module.context)
+    if _BLOCK_POINTER in text or _DESCRIPTOR_IN_CALL.search(text):
+        passes.common.add_inliner(manager)
+    if _BLOCK_POINTER in text:
+        passes.ttir.add_rewrite_tensor_pointer(manager)
+    if _DESCRIPTOR in text:
+        passes.ttir.add_rewrite_tensor_descriptor_to_pointer(manager)
+    manager.run(module, "rewrite_to_pointers")

@@ -1,0 +1,33 @@
+"""The open sessions. They are global and not per thread, because autograd may launch from a thread of its own."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from kassay.engine.session import Session
+from kassay.errors import KernelError, UsageError
+from kassay.results import Finding, SourceLine, Verdict
+
+
+@dataclass(frozen=True)
+class OpenSession:
+    session: Session
+    caches: dict[object, Any] = field(default_factory=dict)
+    """What each autotuner, or wrapper of one, remembers during this session."""
+
+
+OPEN: list[OpenSession] = []
+
+
+def current() -> Session:
+    if not OPEN:
+        raise UsageError("This kernel was compiled for kassay's engine, so it runs only inside kassay.emulate().")
+    return OPEN[-1].session
+
+
+def unsupported(line: SourceLine, what: str) -> KernelError:
+    """Record that a kernel cannot run, and give the error to raise."""
+    message = f"{line} uses {what}, which the CPU engine does not support. Check this kernel on a GPU."
+    finding = Finding(kind="unsupported", verdict=Verdict.UNCHECKED, message=message, suspects=(line,))
+    if finding not in (findings := current().findings):
+        findings.append(finding)
+    return KernelError(finding)
