@@ -53,7 +53,7 @@ def _assembly(lowering: Lowering, op: Op, *tiles: Tile) -> list[Tile]:
                 kind = INTEGERS[widths[len(registers)]]
                 parts = [lanes.to(kind, signed=False) for lanes in group[start : start + share]]
                 registers.append(reduce(Vec.__or__, (part << place * element.bits for place, part in enumerate(parts))))
-        outputs, results = iter(function(registers)), []
+        outputs, results = iter(function(registers or [lowering.code.index(0)])), []
         for value in op.results:
             element = value.type.element
             share = _sharing(element.bits, pack)
