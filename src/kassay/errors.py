@@ -1,6 +1,6 @@
 """Every exception that kassay raises on purpose. All of them survive pickling."""
 
-from kassay.results import Finding, Result
+from kassay.results import Finding, Result, SourceLine, Verdict
 
 
 class KassayError(Exception):
@@ -20,6 +20,11 @@ class KernelError(KassayError):
 
     def __str__(self) -> str:
         return self.finding.message
+
+    @classmethod
+    def unsupported(cls, line: SourceLine, what: str) -> "KernelError":
+        message = f"{line} uses {what}, which the CPU engine does not support. Check this kernel on a GPU."
+        return cls(Finding(kind="unsupported", verdict=Verdict.UNCHECKED, message=message, suspects=(line,)))
 
 
 class CaseFailed(KassayError):

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from kassay.engine.codegen.arithmetic import IEEE
 from kassay.engine.codegen.elementwise import format_of
 from kassay.engine.codegen.emit import F32, I16, I32, Kind, Vec, bytes_of
-from kassay.engine.codegen.lowering import Lowering, lowers, unsupported
+from kassay.engine.codegen.lowering import Lowering, lowers
 from kassay.engine.codegen.rounding import decode
 from kassay.engine.codegen.shapes import axis_bits, broadcast, interleaved, transposed
 from kassay.engine.codegen.tiles import LANE, LANE_BITS, Bit, Point, Tile, bits_from, counted, mapped, rank_of
 from kassay.engine.ir import Element, Op
 from kassay.engine.runtime.machine import register_file_bytes
+from kassay.errors import KernelError
 from kassay.numerics.formats import BFLOAT16, FLOAT16, FloatFormat
 
 _E2M1 = 4
@@ -103,7 +104,7 @@ def _dot_scaled(lowering: Lowering, op: Op, left: Tile, right: Tile, addend: Til
         elif isinstance(element, FloatFormat):
             tile = _reals(lowering, tile, element, kind)
         else:
-            raise unsupported(op, "a six-bit format in dot_scaled")
+            raise KernelError.unsupported(op.line, "a six-bit format in dot_scaled")
         if attributes["operandSegmentSizes"][3 + side]:
             scale, value = next(given)
             groups = [*value.type.shape, 1]

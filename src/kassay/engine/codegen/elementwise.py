@@ -3,7 +3,6 @@
 import operator
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 from kassay.engine.codegen.emit import F64, I32, I64, INTEGERS, Vec, aligned
 from kassay.engine.codegen.library.functions import FUNCTIONS
@@ -177,9 +176,9 @@ def _integer_to_float(lowering: Lowering, op: Op, tile: Tile) -> Tile:
 
 @lowers("arith.fptosi", "arith.fptoui")
 def _float_to_integer(lowering: Lowering, op: Op, tile: Tile) -> Tile:
-    kind, signed = lowering.kind(op.results[0].type.element), op.name == "arith.fptosi"
-    real = partial(lowering.arithmetic.real, format=format_of(op, 0))
-    return elementwise(lowering, op, lambda value: to_integer(real(value), kind, signed=signed), tile, cost=6)
+    kind, source = lowering.kind(op.results[0].type.element), format_of(op, 0)
+    convert = partial(to_integer, kind=kind, signed=op.name == "arith.fptosi", from_double=source.bits == 64)
+    return elementwise(lowering, op, lambda value: convert(lowering.arithmetic.real(value, source)), tile, cost=6)
 
 
 def to_bits(lowering: Lowering, value: Vec, element: Element) -> Vec:
@@ -201,11 +200,3 @@ def _bitcast(lowering: Lowering, op: Op, tile: Tile) -> Tile:
     if source == target or isinstance(source, Pointer):
         return tile
     return elementwise(lowering, op, lambda value: from_bits(lowering, to_bits(lowering, value, source), target), tile)
-
-
-def lane_by_lane(function: Callable[[Vec], Vec], kind: Any, value: Vec) -> Vec:
-    result = value.code.variable(value.code.undefined(kind, value.lanes))
-    with value.code.loop(value.lanes) as lane:
-        made = function(value.lane(lane))
-        result.set(result.get().with_lane(lane, made))
-    return result.get()

@@ -7,9 +7,10 @@ from kassay.engine.codegen.emit import INTEGERS, Vec, aligned
 from kassay.engine.codegen.folds import packed
 from kassay.engine.codegen.library.libdevice import find_extern
 from kassay.engine.codegen.library.ptx import find_assembly
-from kassay.engine.codegen.lowering import Lowering, lowers, unsupported
+from kassay.engine.codegen.lowering import Lowering, lowers
 from kassay.engine.codegen.tiles import Tile
 from kassay.engine.ir import Op, Pointer
+from kassay.errors import KernelError
 from kassay.numerics.formats import FloatFormat
 
 _REGISTER_BITS = {"b": 1, "c": 8, "h": 16, "r": 32, "f": 32, "l": 64, "d": 64}
@@ -19,7 +20,7 @@ _REGISTER_BITS = {"b": 1, "c": 8, "h": 16, "r": 32, "f": 32, "l": 64, "d": 64}
 def _extern(lowering: Lowering, op: Op, *tiles: Tile) -> Tile:
     function, arithmetic = find_extern(op.attributes["symbol"]), lowering.arithmetic
     if function is None:
-        raise unsupported(op, f"the external function {op.attributes['symbol']}")
+        raise KernelError.unsupported(op.line, f"the external function {op.attributes['symbol']}")
     sources, target = [value.type.element for value in op.operands], op.results[0].type.element
 
     def call(*operands: Vec) -> Vec:
@@ -39,7 +40,7 @@ def _assembly(lowering: Lowering, op: Op, *tiles: Tile) -> list[Tile]:
     text, constraints, pack = (op.attributes[name] for name in ("asm_string", "constraints", "packed_element"))
     function = find_assembly(text, constraints)
     if function is None or any(isinstance(value.type.element, Pointer) for value in op.operands):
-        raise unsupported(op, f"the inline assembly {' '.join(text.split())[:120]!r}")
+        raise KernelError.unsupported(op.line, f"the inline assembly {' '.join(text.split())[:120]!r}")
     widths = [_REGISTER_BITS[name.strip()] for name in constraints.split(",") if name.strip()[:1] not in "=~"]
 
     def call(elements: list[Vec]) -> list[Vec]:

@@ -13,7 +13,6 @@ from kassay.engine.codegen.scratch import Scratch
 from kassay.engine.codegen.tiles import Point, Tile, Uniform, View, sweep
 from kassay.engine.ir import Block, Element, Integer, Kernel, Op, Pointer, Value
 from kassay.errors import KernelError
-from kassay.results import Finding, Verdict
 
 Rule = Callable[..., Tile | Sequence[Tile]]
 """Takes the lowering, the op and its operands' tiles; gives its results' tiles."""
@@ -29,11 +28,6 @@ def lowers(*names: str) -> Callable[[Rule], Rule]:
         return rule
 
     return register
-
-
-def unsupported(op: Op, what: str) -> KernelError:
-    message = f"{op.line} uses {what}, which the CPU engine does not support, so the kernel was not run."
-    return KernelError(Finding(kind="unsupported", verdict=Verdict.UNCHECKED, message=message, suspects=(op.line,)))
 
 
 class Observer(Protocol):
@@ -71,7 +65,7 @@ class Lowering:
         self.tiles.update(zip(block.arguments, arguments, strict=True))
         for op in block.ops:
             if op.name not in RULES:
-                raise unsupported(op, f"the op {op.name}")
+                raise KernelError.unsupported(op.line, f"the op {op.name}")
             made = RULES[op.name](self, op, *(self.tiles[operand] for operand in op.operands))
             results = [made] if isinstance(made, Tile) else list(made)
             results = [self._settled(value, tile) for value, tile in zip(op.results, results, strict=True)]

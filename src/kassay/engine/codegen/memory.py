@@ -12,10 +12,10 @@ from kassay.engine.codegen.elementwise import (
     INTEGER_OPS,
     elementwise,
     format_of,
-    lane_by_lane,
     to_bits,
 )
 from kassay.engine.codegen.emit import F32, F64, I1, I8, I64, INTEGERS, PTR, Vec
+from kassay.engine.codegen.library.functions import each_lane
 from kassay.engine.codegen.lowering import Lowering, lowers
 from kassay.engine.codegen.rounding import encode, pattern_kind
 from kassay.engine.codegen.steps import pointee_bytes, row_bits
@@ -242,13 +242,11 @@ def _address(lowering: Lowering, pointers: Vec) -> Vec:
         region, offset = lowering.thread.resolve(pointer)
         return region["base"] + offset
 
-    return lane_by_lane(address, I64, pointers)
+    return each_lane(address, pointers)
 
 
 def _pointer(lowering: Lowering, addresses: Vec) -> Vec:
-    return lane_by_lane(
-        lambda at: lowering.code.call("find_region", I64, lowering.thread.worker.address, at), I64, addresses
-    )
+    return each_lane(lambda at: lowering.code.call("find_region", I64, lowering.thread.worker.address, at), addresses)
 
 
 @lowers("tt.ptr_to_int", "tt.int_to_ptr")

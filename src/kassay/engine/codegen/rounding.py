@@ -65,13 +65,17 @@ def _drop_bits(bits: Vec, count: int) -> Vec:
     return (bits + (2 ** (count - 1) - 1) + ((bits >> count) & 1)) >> count
 
 
-def to_integer(real: Vec, kind: Kind, *, signed: bool) -> Vec:
-    """Truncate and saturate; NaN gives 0. A GPU has no 8-bit conversion: it keeps the low byte of a 16-bit one."""
+def to_integer(real: Vec, kind: Kind, *, signed: bool, from_double: bool = False) -> Vec:
+    """Truncate and saturate. A GPU has no 8-bit conversion: it keeps the low byte of a 16-bit one.
+
+    NaN gives the top bit alone if either side has 64 bits, else 0.
+    """
     bits = max(16, bits_of(kind))
     low, high = (-(2 ** (bits - 1)), 2 ** (bits - 1)) if signed else (0, 2**bits)
     too_large = real >= float(high)
     safe = (too_large | real.is_nan()).select(0.0, real.at_least(float(low)))
-    return too_large.select(high - 1, safe.to(I64 if bits == 64 else I32, signed=signed)).to(kind)
+    integer = too_large.select(high - 1, safe.to(I64 if bits == 64 else I32, signed=signed))
+    return (real.is_nan().select(1 << bits - 1, integer) if from_double or bits == 64 else integer).to(kind)
 
 
 def from_integer(integer: Vec, format: FloatFormat, *, signed: bool) -> Vec:

@@ -5,7 +5,7 @@ from typing import Any
 
 from kassay.engine.session import Session
 from kassay.errors import KernelError, UsageError
-from kassay.results import Finding, SourceLine, Verdict
+from kassay.results import SourceLine
 
 
 @dataclass(frozen=True)
@@ -26,8 +26,6 @@ def current() -> Session:
 
 def unsupported(line: SourceLine, what: str) -> KernelError:
     """Record that a kernel cannot run, and give the error to raise."""
-    message = f"{line} uses {what}, which the CPU engine does not support. Check this kernel on a GPU."
-    finding = Finding(kind="unsupported", verdict=Verdict.UNCHECKED, message=message, suspects=(line,))
-    if finding not in (findings := current().findings):
-        findings.append(finding)
-    return KernelError(finding)
+    error = KernelError.unsupported(line, what)
+    current().report(error.finding)
+    return error

@@ -4,9 +4,8 @@ import operator
 
 from llvmlite import ir
 
-from kassay.engine.codegen.emit import I32, I64, PTR, Kind, Vec, bytes_of, vector_type
+from kassay.engine.codegen.emit import I32, PTR, Kind, Vec, bytes_of, vector_type
 from kassay.engine.codegen.library.functions import FUNCTIONS, Function
-from kassay.engine.codegen.rounding import to_integer
 
 MODES = {"rz": 0, "rn": 1, "ru": 2, "rd": 3}
 """With the numbers that llvm.set.rounding takes."""
@@ -48,9 +47,3 @@ def integer_to_real(mode: str, integer: Vec, kind: Kind, *, signed: bool) -> Vec
     real = rounded(mode, lambda value: value.to(kind, signed=signed), integer)
     # Some processors convert by a subtraction, which gives -0 when it rounds down.
     return integer.eq(0).select(0.0, real)
-
-
-def whole_to_integer(whole: Vec, kind: Kind, *, signed: bool, from_double: bool) -> Vec:
-    """Saturates. A GPU turns NaN into the top bit alone if either side has 64 bits, else into 0."""
-    integer = to_integer(whole, kind, signed=signed)
-    return whole.is_nan().select(1 << (integer.bits - 1), integer) if from_double or kind is I64 else integer

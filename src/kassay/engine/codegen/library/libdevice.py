@@ -14,7 +14,6 @@ from kassay.engine.codegen.library.directed import (
     TO_WHOLE,
     integer_to_real,
     rounded,
-    whole_to_integer,
 )
 from kassay.engine.codegen.library.functions import FUNCTIONS, Function, each_lane, exp2, log2
 from kassay.engine.codegen.library.special import SPECIAL
@@ -29,7 +28,7 @@ def _in_float64(function: Function) -> Function:
 
 
 def _to_integer(to_whole: Function, kind: Kind, *, signed: bool, from_double: bool) -> Function:
-    return lambda x: whole_to_integer(to_whole(x), kind, signed=signed, from_double=from_double)
+    return lambda x: to_integer(to_whole(x), kind, signed=signed, from_double=from_double)
 
 
 def _ldexp(x: Vec, exponent: Vec) -> Vec:

@@ -9,7 +9,7 @@ from functools import reduce
 
 from kassay.engine.codegen.emit import F64, I8, I32, I64, INTEGERS, Vec
 from kassay.engine.codegen.library import integers
-from kassay.engine.codegen.library.directed import ROUNDED_ONCE, TO_WHOLE, integer_to_real, rounded, whole_to_integer
+from kassay.engine.codegen.library.directed import ROUNDED_ONCE, TO_WHOLE, integer_to_real, rounded
 from kassay.engine.codegen.library.functions import FUNCTIONS, Function
 from kassay.engine.codegen.library.integers import join, shift_left, shift_right, split
 from kassay.engine.codegen.library.ptx_types import (
@@ -22,7 +22,7 @@ from kassay.engine.codegen.library.ptx_types import (
     rounding_mode,
     unpack,
 )
-from kassay.engine.codegen.rounding import from_integer, pattern_kind
+from kassay.engine.codegen.rounding import from_integer, pattern_kind, to_integer
 
 Source = Callable[[Type], Vec]
 """An operand. An immediate has no bits until its type is known."""
@@ -245,7 +245,7 @@ def _convert(op: Instruction, sources: Sequence[Source]) -> list[Vec]:
     whole = reals[0]
     if target.kind is I8:
         whole = whole.at_most(127.0 if target.signed else 255.0).at_least(-128.0 if target.signed else 0.0)
-    return [whole_to_integer(whole, target.kind, signed=target.signed, from_double=origin.bits == 64)]
+    return [to_integer(whole, target.kind, signed=target.signed, from_double=origin.bits == 64)]
 
 
 def _move(op: Instruction, sources: Sequence[Source]) -> list[Vec]:
