@@ -1,4 +1,4 @@
-"""Loads, stores and atomics. The kernel only lays out addresses, masks and values; `runtime.transfers` moves the data."""
+"""Loads, stores and atomics. A kernel lays out addresses, masks and values; `runtime.transfers` moves the data."""
 
 import math
 from collections.abc import Callable
@@ -160,7 +160,7 @@ def _load(lowering: Lowering, op: Op, pointers: Tile, mask: Tile | None = None, 
 
 
 def _undefined(access: _Access, rows: _Rows) -> Vec:
-    """What masked-off lanes hold when the load has no `other`. An infinity spoils a sum, a maximum and a product by 0."""
+    """What masked-off lanes hold with no `other`. An infinity spoils a sum, a maximum and a product by 0."""
     code, thread, element = access.code, access.lowering.thread, access.element
     with (
         code.when(~thread.site_has(access.site, SiteFlag.HAD_MASKED_LANES)),

@@ -62,8 +62,8 @@ STEP_RULES: dict[str, Callable[..., Steps]] = {
     "arith.subi": lambda op, a, b: _add(a, b, -1),
     "tt.addptr": lambda op, a, b: _add(a, b, pointee_bytes(op.results[0].type)),
     "arith.muli": _multiply,
-    **dict.fromkeys(("arith.remsi", "arith.remui", "arith.minsi", "arith.maxsi"), _limit),
-    **dict.fromkeys(("arith.extsi", "arith.extui", "arith.trunci"), _same),
+    **{f"arith.{name}": _limit for name in ("remsi", "remui", "minsi", "maxsi")},
+    **{f"arith.{name}": _same for name in ("extsi", "extui", "trunci")},
 }
 
 

@@ -151,7 +151,7 @@ class Buffer(Tile):
 
 
 class View(Tile):
-    """Another tile with its index bits moved. `places[j]` is the bit of this index, or the constant, that gives bit j."""
+    """Another tile with its index bits moved. Its bit j is this index's bit `places[j]`, or that constant."""
 
     def __init__(self, source: Tile, places: Sequence[int | Bit], rank: int) -> None:
         self.source, self.places, self.kind, self.rank = source, tuple(places), source.kind, rank
