@@ -123,6 +123,7 @@ class Outcome:
     """Why a generated case does not count: the golden cannot take it, the op refuses it, or the like."""
     not_checked: tuple[str, ...] = ()
     kernels: frozenset[str] = frozenset()
+    tuned_kernels: int = 0
     block_sizes: frozenset[int] = frozenset()
     thresholds: frozenset[float] = frozenset()
     finite: bool = True

@@ -32,12 +32,8 @@ class Inquiry:
             return [_because("unrepeatable", "The same call is right on some runs only: suspect a race.", faults)]
         if run.conditions.engine.poisoned_loads:
             return [self._masked_lanes(run, faults)]
-        cause = self._tuning(run, faults) or self._uninitialised(run, faults)
-        if cause is not None:
-            return [cause]
-        if run.session.tuned and (run is not self.first or self._another_config_passes(run)):
-            return [_config(run, faults)]
-        return findings
+        cause = self._tuning(run, faults) or self._config(run, faults) or self._uninitialised(run, faults)
+        return findings if cause is None else [cause]
 
     def _passes(self, conditions: Conditions) -> bool:
         return self.oracle.accepts(self.rerun(conditions))
@@ -45,8 +41,15 @@ class Inquiry:
     def _passes_with(self, run: Run, **options: object) -> bool:
         return self._passes(replace(run.conditions, engine=replace(run.conditions.engine, **options)))  # type: ignore[arg-type]
 
-    def _another_config_passes(self, run: Run) -> bool:
-        return config_count(run) > 1 and self._passes_with(run, config_index=1)
+    def _config(self, run: Run, faults: list[Finding]) -> Finding | None:
+        index = run.conditions.engine.config_index
+        others = (other for other in range(config_count(run)) if other != index)
+        if not any(self._passes_with(run, config_index=other, tuning_runs=False) for other in others):
+            return None
+        tuned = {line: each[index % len(each)] for line, each in run.session.tuned.items() if len(each) > 1}
+        chosen = " and ".join(f"{config} at {line}" for line, config in tuned.items())
+        cause = f"The op is right with some autotune configs only. It fails when the tuner picks {chosen}."
+        return _because("autotune-config", cause, faults, (*faults[0].suspects, *tuned))
 
     def _masked_lanes(self, run: Run, faults: list[Finding]) -> Finding:
         loads = run.conditions.engine.poisoned_loads
@@ -95,14 +98,6 @@ class Inquiry:
 
 def config_count(run: Run) -> int:
     return max(map(len, run.session.tuned.values()), default=1)
-
-
-def _config(run: Run, faults: list[Finding]) -> Finding:
-    index = run.conditions.engine.config_index
-    tuned = {line: configs[index % len(configs)] for line, configs in run.session.tuned.items() if len(configs) > 1}
-    chosen = " and ".join(f"{config} at {line}" for line, config in tuned.items())
-    cause = f"The op is right with some autotune configs only. It fails when the tuner picks {chosen}."
-    return _because("autotune-config", cause, faults, (*faults[0].suspects, *tuned))
 
 
 def _because(

@@ -100,7 +100,9 @@ class Trial:
         return self.rig.operator.gradients and (self.variation is None or self.variation.values != "tied")
 
     def _conditions(self, *, tf32: bool) -> Conditions:
-        return Conditions(engine=EngineOptions(target=self.rig.device.target, tf32=tf32))
+        # Tuning compiles every config, which for a chain of tuned kernels is too dear on each generated case.
+        tuning = self.declared is None or self.declared.tuned_kernels <= 1
+        return Conditions(engine=EngineOptions(target=self.rig.device.target, tf32=tf32, tuning_runs=tuning))
 
     def _excusing_tf32(self, values: Snapshot) -> Outcome:
         if self.declared is not None and self.declared.tf32_loss:
@@ -128,8 +130,10 @@ class Trial:
         configs = config_count(first)
         if self.variation is not None:  # Each config of each kernel is compiled again for new sizes.
             configs = min(configs, _CONFIGS_OF_GENERATED_CASES // max(len(first.session.tuned), 1))
-        for index in range(1, configs):
-            yield replace(plain, engine=replace(plain.engine, config_index=index))
+        # Each config runs alone, since the tuner's launches of the others would fill in what it fails to write.
+        tuned_first = bool(first.session.tuned) and plain.engine.tuning_runs
+        for index in range(0 if tuned_first else 1, configs):
+            yield replace(plain, engine=replace(plain.engine, config_index=index, tuning_runs=False))
         if not self.rig.device.emulated:
             yield from [plain] * _REPEATS_ON_HARDWARE
 
@@ -195,6 +199,7 @@ def _outcome(runs: list[Run], findings: list[Finding]) -> Outcome:
     return Outcome(
         findings=(*findings, *notes),
         kernels=frozenset().union(*(session.kernels for session in sessions)),
+        tuned_kernels=len(sessions[0].tuned),
         block_sizes=frozenset().union(*(session.block_sizes for session in sessions)),
         thresholds=frozenset().union(*(session.thresholds for session in sessions)),
         tf32_dots=tuple(sorted(frozenset().union(*(session.tf32_dots for session in sessions)))),

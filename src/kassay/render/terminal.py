@@ -3,6 +3,7 @@
 import linecache
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from rich.text import Text
@@ -20,6 +21,7 @@ _STYLES = {
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _SHOWN_SUSPECTS = 3
 _SHOWN_CASES = 4
+_SHOWN_NOTES = 4
 
 
 def render(result: Result) -> Text:
@@ -31,11 +33,15 @@ def render(result: Result) -> Text:
         if position:
             lines += [Text(), _heading(finding.verdict, [_labels(finding.case)])]
         lines += render_finding(finding)
-    for note in result.findings[len(faults) :]:
+    notes = result.findings[len(faults) :]
+    shown = () if result.exit_code else notes[:_SHOWN_NOTES]
+    for note in shown:
         lines += [Text()] * (len(lines) > 1)
-        first, *rest = render_finding(note)
+        first, *rest = render_finding(replace(note, suspects=note.suspects[:2]))
         lines += [Text.assemble(("Note: ", "bold"), first), *rest]
     footer = [f"Ran {_tally(result)}."] if faults and result.cases else []
+    if len(shown) < len(notes):
+        footer.append(f"Notes that are only in --json: {len(notes) - len(shown)}.")
     if result.not_checked and not result.exit_code:
         footer.append(f"Not checked: {'; '.join(result.not_checked)}.")
     lines += [Text()] * (len(lines) > 1 and bool(footer)) + [_text(line, "dim") for line in footer]

@@ -189,4 +189,5 @@ class Check:
 def _cause(finding: Finding) -> object:
     """Equal for findings of different cases that most likely have one cause."""
     family = [trait for trait in ("layout", "values") if trait in finding.case and finding.verdict is Verdict.FRAGILE]
-    return finding.kind, finding.verdict, finding.suspects[:1], tuple(family)
+    lines = frozenset(finding.suspects if finding.verdict is Verdict.PASSED else finding.suspects[:1])
+    return finding.kind, finding.verdict, lines, tuple(family)

@@ -31,6 +31,8 @@ class Exploration:
     def explore(self) -> None:
         """Layouts and values are tried at sizes that have passed, so that each failure has one reason."""
         passed = [variation.sizes for variation in self._try(self._generator.sizes())]
+        if self.failures:  # Other sizes may have passed by a narrow margin, and would show the same fault again.
+            passed = []
         ragged = passed[0] if passed and len(passed[0]) == len(self._dimensions.free) else self._generator.modest()
         if ragged and ragged not in passed and not self._try([Variation(sizes=ragged)]):
             ragged = {}
