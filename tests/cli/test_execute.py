@@ -7,6 +7,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+import torch
 
 DOUBLING = Path(__file__).parents[1] / "cases/programs/doubling.py"
 UNMASKED_STORE = 15
@@ -89,6 +90,13 @@ def test_a_fault_decides_the_exit_code(run, source):
 def test_a_program_that_launches_nothing_is_not_a_pass(run):
     assert [run("", *flags, "main.py").returncode for flags in ([], ["--strict"])] == [0, 3]
     assert run("").result["verdict"] == "unchecked"
+
+
+def test_a_check_that_the_program_starts_does_not_take_the_pretence_for_hardware(run):
+    operator = DOUBLING.parents[1] / "harness/gated_product.py"
+    process = run("", "-m", "kassay", "check", "--device", "cuda", operator)
+    assert ("hardware" in process.stdout) == torch.cuda.is_available()
+    assert ("no cuda device" in process.stderr) != torch.cuda.is_available()
 
 
 def test_a_crash_names_its_line(run):

@@ -10,5 +10,5 @@ def render_program(result: Result, launches: int) -> Text:
     text = render(result)
     if launches:
         count = f"{launches} kernel launch{'es' * (launches != 1)}"
-        text.append(f"\n{count} ran on the CPU. Any time that the program printed is not a GPU's.", "dim")
+        text.append(f"\n{count} ran on the CPU. Timings that the program printed are not a GPU's.", "dim")
     return text

@@ -22,7 +22,8 @@ STACK_SIGNAL = signal.SIGUSR2
 
 
 def join() -> None:
-    if (journal := Journal.inherited()) is None:
+    # The workers of a `kassay check` that the program starts choose their own device, and must see what is real.
+    if (journal := Journal.inherited()) is None or "kassay.workflows.forkserver" in sys.orig_argv:
         return
     stacks = os.open(journal.stacks(os.getpid()), os.O_WRONLY | os.O_CREAT)
     faulthandler.enable(stacks)
@@ -52,6 +53,7 @@ class _AfterImport:
         def execute_and_host(module: ModuleType) -> None:
             del loader.exec_module
             self._importing = True
+            os.environ.pop("TRITON_INTERPRET", None)  # Or else Triton's own library is made of interpreted functions.
             execute(module)
             sys.meta_path.remove(self)
             importlib.import_module("kassay.workflows.hosting").host_for_good(self._journal)
