@@ -20,6 +20,7 @@ RULES: dict[str, Rule] = {}
 
 _WORTH_KEEPING = 4
 _TOO_DEEP = 150
+_LANE_OPS = ("arith.", "math.", "scf.if", "tt.bitcast", "tt.clampf", "tt.extern_", "tt.fp_to_fp", "tt.precise_")
 
 
 def lowers(*names: str) -> Callable[[Rule], Rule]:
@@ -110,9 +111,7 @@ def scalar(tile: Tile) -> Vec:
 
 
 def runs_on_lanes(block: Block) -> bool:
-    """Whether `Lowering.apply` can take more than one lane."""
-    return not any(op.name.startswith(("scf.for", "scf.while")) or has_effect(op) for op in block.walk())
-
-
-def has_effect(op: Op) -> bool:
-    return op.name.startswith(("tt.load", "tt.store", "tt.atomic", "tt.assert", "tt.print", "llvm.intr.assume"))
+    """Whether `Lowering.apply` can take more than one lane: the block only computes, on scalars."""
+    return all(
+        op.name.startswith(_LANE_OPS) and not any(result.type.shape for result in op.results) for op in block.walk()
+    )
