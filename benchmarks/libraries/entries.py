@@ -14,6 +14,9 @@ from operator_api import Domain, OperatorCase
 
 Sizes = Mapping[str, int]
 
+MASKED_LANES = ("masked-lanes",)
+"""The result takes the masked-off lanes of a load with no `other` to be zero."""
+
 
 @dataclass(frozen=True)
 class Input:
@@ -75,8 +78,8 @@ class Entry:
     gradients: bool = True
     overwrites: tuple[int, ...] = ()
     domain: Domain = field(default_factory=Domain)
-    confirmed: Mapping[str, str] = field(default_factory=dict)
-    """The library's own faults, by the kind of finding: each with how it was confirmed without kassay's verdict."""
+    confirmed: tuple[str, ...] = ()
+    """The library's own faults, as kinds of finding or as verdicts. confirm.py shows each without kassay's engine."""
 
 
 def cases(names: str, *values: tuple[int, ...]) -> list[Sizes]:

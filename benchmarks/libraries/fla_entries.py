@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import torch
 import torch.nn.functional as F
-from entries import Entry, cases, constant, indices, log_decay, scaled, shaped, unit
+from entries import MASKED_LANES, Entry, cases, constant, indices, log_decay, scaled, shaped, unit
 from fla import ops
 from fla.modules import activations
 from fla.modules.causal_conv1d import causal_conv1d
@@ -218,6 +218,7 @@ ENTRIES = [
         heads_first(based),
         QKV,
         cases("B T H K V", (2, 70, 2, 16, 32)),
+        confirmed=MASKED_LANES,
     ),
     Entry(
         "parallel_stickbreaking_attn",
@@ -233,6 +234,7 @@ ENTRIES = [
         lambda x, w, b: F.layer_norm(x, w.shape, w, b),
         ["B T D", "D", "D"],
         ROWS,
+        confirmed=MASKED_LANES,
     ),
     Entry(
         "rms_norm_gated",
@@ -240,6 +242,7 @@ ENTRIES = [
         lambda x, gate, w: rms_norm(x, w) * F.silu(gate),
         ["B T D", "B T D", "D"],
         ROWS,
+        confirmed=MASKED_LANES,
     ),
     Entry("swiglu", activations.swiglu, lambda x, y: F.silu(x) * y, ["B T D"] * 2, ROWS, torch.float16),
     Entry("logsigmoid", activations.logsigmoid, F.logsigmoid, ["B T D"], ROWS, torch.float32),

@@ -5,12 +5,15 @@ from functools import partial
 import flag_gems as gems
 import torch
 import torch.nn.functional as F
-from entries import Entry, Input, cases, indices, shaped
+from entries import MASKED_LANES, Entry, Input, cases, indices, shaped
 from formulas import attention, causal, first, rms_norm
 
 MATRIX = cases("M N", (7, 100), (67, 1030))
 PRODUCT = cases("M K N", (33, 70, 45))
 IMAGES = cases("B C H W", (2, 6, 13, 18))
+
+UNWRITTEN_GRADIENT = ("wrong",)
+"""The grid has a program for each 128 queries, but the configs with BLOCK_M2=64 give it only 64 rows of dq."""
 
 Forward = partial(Entry, gradients=False)
 
@@ -48,6 +51,7 @@ ENTRIES = [
         ["M N", shaped("M N", lambda x: x.softmax(-1))],
         MATRIX,
         torch.float32,
+        confirmed=MASKED_LANES,
     ),
     Forward("log_softmax", partial(gems.log_softmax, dim=1), partial(torch.log_softmax, dim=1), ["M N"], MATRIX),
     Forward(
@@ -59,7 +63,14 @@ ENTRIES = [
     ),
     Entry("rms_norm", lambda x, w: gems.rms_norm(x, w.shape, w, 1e-6), rms_norm, ["M N", "N"], MATRIX, torch.float32),
     Forward("mm", gems.mm, torch.mm, ["M K", "K N"], PRODUCT, torch.float16),
-    Forward("bmm", gems.bmm, torch.bmm, ["3 M K", "3 K N"], PRODUCT),
+    Forward(
+        "bmm",
+        gems.bmm,
+        torch.bmm,
+        ["3 M K", "3 K N"],
+        PRODUCT,
+        confirmed=MASKED_LANES,
+    ),
     Forward(
         "addmm",
         partial(gems.addmm, beta=0.5),
@@ -111,7 +122,14 @@ ENTRIES = [
         MATRIX,
         torch.float32,
     ),
-    Forward("masked_select", lambda x: gems.masked_select(x, x > 0), lambda x: x[x > 0], ["M N"], MATRIX),
+    Forward(
+        "masked_select",
+        lambda x: gems.masked_select(x, x > 0),
+        lambda x: x[x > 0],
+        ["M N"],
+        MATRIX,
+        confirmed=MASKED_LANES,
+    ),
     Forward("nonzero", lambda x: gems.nonzero(x > 0), lambda x: (x > 0).nonzero(), ["M N"], MATRIX),
     Forward("cat", lambda x, y: gems.cat([x, y], 1), lambda x, y: torch.cat([x, y], 1), ["M K", "M N"], PRODUCT),
     Forward("triu", partial(gems.triu, diagonal=1), partial(torch.triu, diagonal=1), ["M N"], MATRIX),
@@ -129,6 +147,7 @@ ENTRIES = [
         ["B C H W", "8 C 3 3"],
         IMAGES,
         torch.float32,
+        confirmed=MASKED_LANES,
     ),
     Entry(
         "instance_norm",
@@ -137,6 +156,7 @@ ENTRIES = [
         ["B C H W", "C", "C"],
         IMAGES,
         torch.float32,
+        confirmed=MASKED_LANES,
     ),
     Entry(
         "weight_norm",
@@ -145,6 +165,7 @@ ENTRIES = [
         ["M N", "M 1"],
         MATRIX,
         torch.float32,
+        confirmed=MASKED_LANES,
     ),
     Entry("silu_and_mul", gems.silu_and_mul, lambda x, y: F.silu(x) * y, ["M N"] * 2, MATRIX),
     Entry(
@@ -162,6 +183,7 @@ ENTRIES = [
         ["B H T D"] * 3,
         cases("B H T D", (1, 2, 128, 64)),
         torch.float16,
+        confirmed=UNWRITTEN_GRADIENT,
     ),
     Forward("registered_tanh", through_torch(torch.tanh, "tanh"), torch.tanh, ["M N"], MATRIX, torch.float32),
 ]

@@ -41,9 +41,10 @@ class Trial:
     def misjudged(self, entry: Entry, tally: Counter[str]) -> Iterator[Result]:
         """The results that are not what they should be."""
         result = self._check(entry, None)
-        found = {finding.kind for finding in result.findings if finding.verdict is not Verdict.PASSED}
-        tally["with a confirmed fault"] += bool(found and found <= entry.confirmed.keys())
-        if not found <= entry.confirmed.keys():
+        faults = [finding for finding in result.findings if finding.verdict is not Verdict.PASSED]
+        real = [fault for fault in faults if {fault.kind, fault.verdict} & set(entry.confirmed)]
+        tally["with a confirmed fault"] += bool(entry.confirmed)
+        if real != faults or (entry.confirmed and not real):
             yield result
         for fault in ("column", "gradient")[: 1 + entry.gradients] if result else ():
             planted = self._check(entry, fault)
