@@ -38,8 +38,10 @@ def common_divisor(a, b):
 
 
 @triton.jit
-def fold(x, y, COMBINE: tl.constexpr):
-    tl.store(y, tl.reduce(tl.load(x + tl.arange(0, 64)), 0, COMBINE))
+def fold(x, y):
+    values = tl.load(x + tl.arange(0, 64))
+    tl.store(y, tl.reduce(values, 0, add_in_assembly))
+    tl.store(y + 1, tl.reduce(values, 0, common_divisor))
 
 
 def test_the_largest_tile_that_triton_allows_runs(session):
@@ -48,13 +50,10 @@ def test_the_largest_tile_that_triton_allows_runs(session):
     torch.testing.assert_close(y, (x.double() - x.double().mean()).float(), rtol=0, atol=2e-7)
 
 
-@pytest.mark.parametrize(
-    ("combine", "expected"), [(add_in_assembly, 6 * 2080), (common_divisor, 6)], ids=["ptx", "loop"]
-)
-def test_a_combiner_that_cannot_be_vectorised_runs_lane_by_lane(session, combine, expected):
-    y = torch.zeros(1, dtype=torch.int32)
-    fold[(1,)](6 * torch.arange(1, 65, dtype=torch.int32), y, combine)
-    assert y == expected
+def test_a_combiner_that_cannot_be_vectorised_runs_lane_by_lane(session):
+    y = torch.zeros(2, dtype=torch.int32)
+    fold[(1,)](6 * torch.arange(1, 65, dtype=torch.int32), y)
+    assert y.tolist() == [6 * 2080, 6]
 
 
 def test_ctrl_c_ends_an_endless_kernel_and_the_engine_still_works(session):
