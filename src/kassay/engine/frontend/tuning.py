@@ -20,7 +20,7 @@ from kassay.engine.frontend.sessions import OPEN, current
 from kassay.results import SourceLine
 
 _TIMINGS = (1.0, 1.0, 1.0)
-_TIMES_A_LONE_CONFIG = tuple(int(part) for part in triton.__version__.split(".")[:2]) < (3, 9)
+_TIMES_A_LONE_CONFIG = tuple(int(part) for part in triton.__version__.split(".")[:2]) < (3, 8)
 
 
 def tuner_patches() -> Iterator[tuple[object, str, object]]:
@@ -72,7 +72,7 @@ def _tune(tuner: Any, configs: list[Any], kwargs: Mapping[str, Any], bench: Call
     arguments = list(tuner.nargs.values())
     ran = [config for config in candidates if bench(tuner, *arguments, config=config, **kwargs)[0] < inf]
     winner = next((config for config in preferred if config in ran), preferred[0])
-    # From 3.9 on, Triton does not reset the outputs when one config is left.
+    # From 3.8 on, Triton does not reset the outputs when one config is left.
     if not _TIMES_A_LONE_CONFIG:
         tuner.pre_hook({**tuner.nargs, **kwargs, **winner.all_kwargs()}, reset_only=True)
     return winner
