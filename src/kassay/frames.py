@@ -1,8 +1,10 @@
 """Tell the user's frames from kassay's and the libraries', and put an exception in the user's terms."""
 
+import linecache
+import re
 import sysconfig
 import traceback
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
 from functools import cache
 from pathlib import Path
 
@@ -11,6 +13,7 @@ from kassay.results import SourceLine
 _OURS = tuple(Path(__file__).parent.with_name(package) for package in ("kassay", "operator_api"))
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 _MESSAGE_LIMIT = 2000
+_DUMPED = re.compile(rb'^  File "(.+)", line (\d+) in ', re.MULTILINE)
 
 
 @cache
@@ -39,7 +42,27 @@ def calling_lines() -> tuple[SourceLine, ...]:
 def raised_at(error: BaseException) -> tuple[SourceLine, ...]:
     """The user's lines that an exception passed through, the innermost first."""
     frames = reversed(traceback.extract_tb(error.__traceback__))
-    return users_lines(SourceLine(frame.filename, frame.lineno or 0) for frame in frames)
+    lines = users_lines(SourceLine(frame.filename, frame.lineno or 0) for frame in frames)
+    return users_lines((*_refused_lines(error, {line.file for line in lines}), *lines))
+
+
+def _refused_lines(error: BaseException | None, files: Collection[str]) -> Iterator[SourceLine]:
+    """A compiler's error holds the kernel's text and a line within it, but not where that text stands."""
+    if error is None:
+        return
+    yield from _refused_lines(error.__cause__, files)
+    text, number = getattr(error, "src", None), getattr(getattr(error, "node", None), "lineno", None)
+    if isinstance(text, str) and number:
+        wanted = [line.strip() for line in text.splitlines()]
+        for file in files:
+            lines = [line.strip() for line in linecache.getlines(file)]
+            starts = (start for start in range(len(lines)) if lines[start : start + len(wanted)] == wanted)
+            yield from (SourceLine(file, start + number) for start in starts)
+
+
+def lines_in_dump(dump: bytes) -> tuple[SourceLine, ...]:
+    """The user's lines in the stacks that `faulthandler` wrote."""
+    return users_lines(SourceLine(file.decode("unicode_escape"), int(line)) for file, line in _DUMPED.findall(dump))
 
 
 def describe(error: BaseException) -> str:

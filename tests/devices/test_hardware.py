@@ -14,6 +14,7 @@ from kassay.engine.session import EngineOptions, Session
 from kassay.errors import UsageError
 from kassay.judge.tampering import TorchFunctions
 from kassay.operators.model import Operator
+from kassay.pretend import gpu
 from kassay.results import Platform, SourceLine, Verdict
 from kassay.targets import DEFAULT_TARGET
 from kassay.workflows.check import Check
@@ -119,3 +120,9 @@ def test_cuda_learns_of_launches_from_tritons_hooks(tmp_path):
 def test_an_unknown_device_is_refused():
     with pytest.raises(UsageError, match="cpu, cuda"):
         open_device("abacus", DEFAULT_TARGET)
+
+
+def test_a_pretended_gpu_is_not_hardware():
+    with gpu(DEFAULT_TARGET):
+        assert torch.cuda.is_available()
+        assert not Cuda.is_available()

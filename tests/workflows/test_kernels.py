@@ -117,3 +117,23 @@ def test_a_threshold_that_no_input_crossed_gets_a_case(check):
         declared_only=False,
     )
     assert [finding.case["threshold"] for finding in faults(result)] == [3000]
+
+
+DOUBLE = """
+    @triton.jit
+    def kernel(x_ptr, out_ptr, COUNT: tl.constexpr):
+        at = tl.arange(0, COUNT)
+        tl.store(out_ptr + at, 2 * tl.load(x_ptr + at))
+        {extra}  # here
+    def custom_op(x):
+        kernel[(1,)](x, out := torch.empty_like(x), x.numel())
+        return out
+    """
+
+
+@pytest.mark.parametrize(
+    ("extra", "kind"), [("tl.store(x_ptr, 0.0)", "changed-input"), ("tl.arange(0, 3)", "exception")]
+)
+def test_a_changed_input_and_a_compiler_error_name_the_kernels_line(check, marked, extra, kind):
+    (finding,) = faults(check(TRITON, DOUBLE.format(extra=extra)))
+    assert (finding.kind, [finding.suspects[0].line]) == (kind, marked())

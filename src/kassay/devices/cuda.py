@@ -12,6 +12,7 @@ import torch
 from kassay.devices.base import Device
 from kassay.engine.session import EngineOptions, Session
 from kassay.frames import calling_lines
+from kassay.pretend import is_pretending
 from kassay.results import Platform, SourceLine
 from kassay.targets import Target
 
@@ -35,7 +36,7 @@ class Cuda(Device):
 
     @classmethod
     def is_available(cls) -> bool:
-        return torch.version.cuda is not None and torch.cuda.is_available()
+        return torch.version.cuda is not None and torch.cuda.is_available() and not is_pretending()
 
     def platform(self) -> Platform:
         versions = {"cuda": str(torch.version.cuda)}

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from enum import Flag, auto
 
 from kassay.engine.ir import Kernel, Op, Pointer, Value
+from kassay.results import SourceLine
 
 ANYWHERE = -1
 """In place of an argument's number: a pointer that was made from an integer or read from memory."""
@@ -62,10 +63,13 @@ class Accesses:
         self.used = {value for op in ops for value in op.operands}
         self.used.update(value for op in ops for region in op.regions for value in region.results)
         self.uses: dict[int, Use] = defaultdict(lambda: Use.NONE)
+        self.stores: dict[int, set[SourceLine]] = defaultdict(set)
         for op in ops:
             if use := self._use(op):
                 for number in self.arguments_behind(op.operands[0]):
                     self.uses[number] |= use
+                    if op.name != "tt.load":
+                        self.stores[number].add(op.line)
 
     def _use(self, op: Op) -> Use:
         if op.name == "tt.load":

@@ -39,6 +39,8 @@ class Session:
     """Loads with a mask and no `other` that had masked-off lanes."""
     tuned: dict[SourceLine, tuple[str, ...]] = field(default_factory=dict)
     """The distinct configs of each autotuned kernel, in words, by the line of its decorator."""
+    stores: dict[int, set[SourceLine]] = field(default_factory=dict)
+    """The lines that may have written to a storage, by its address. Kept while checks are on."""
     block_sizes: set[int] = field(default_factory=set)
     """The dimensions of the launched kernels' tiles."""
     thresholds: set[float] = field(default_factory=set)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from kassay.engine.session import EngineOptions, Session
 from kassay.errors import CaseFailed, UsageError
-from kassay.judge.arguments import PLAIN_TYPES, Place, Snapshot, allocate, map_tensors
+from kassay.judge.arguments import PLAIN_TYPES, Place, Snapshot, allocate, is_plain, map_tensors, tensors_of
 from kassay.judge.gradients import gradients
 from kassay.judge.guards import GuardBands
 from kassay.judge.rig import Rig, seed_generators
@@ -45,6 +45,9 @@ class Run:
     """The inputs that it changed, as it left them."""
     restored: frozenset[Place] = frozenset()
     """Those of them that `before_custom` puts back."""
+    input_stores: Mapping[Place, tuple[SourceLine, ...]] = field(default_factory=dict)
+    output_stores: tuple[SourceLine, ...] = ()
+    """The kernels' lines that wrote to each changed input, and to the outputs."""
 
     @property
     def tensors(self) -> tuple[object, ...]:
@@ -138,11 +141,23 @@ class Call:
         if self._guards is not None and (strays := before.strays(self.inputs)):
             message = f"The op stores outside the view {self.rig.name_of(strays[0])}, into the rest of its storage."
             raise CaseFailed(Finding(kind="outside-view", verdict=Verdict.UNSAFE, message=message), CUSTOM_OP)
-        changed = {place: tensor.detach().clone() for place, tensor in before.differences(self.inputs).items()}
+        differences = before.differences(self.inputs)
+        changed = {place: tensor.detach().clone() for place, tensor in differences.items()}
         restored = (
             changed.keys() - before.differences(self.inputs) if changed and self.run_hook("before_custom") else ()
         )
-        return {"output": kept, "gradients": _kept(found), "changed": changed, "restored": frozenset(restored)}
+        return {
+            "output": kept,
+            "gradients": _kept(found),
+            "changed": changed,
+            "restored": frozenset(restored),
+            "input_stores": {place: self._stores(tensor) for place, tensor in differences.items()},
+            "output_stores": self._stores((output, found)),
+        }
+
+    def _stores(self, nested: object) -> tuple[SourceLine, ...]:
+        addresses = [tensor.untyped_storage().data_ptr() for tensor in tensors_of(nested).values() if is_plain(tensor)]
+        return tuple(sorted({line for address in addresses for line in self.session.stores.get(address, ())}))
 
     def _invoke(self) -> Any:
         if self.plan is not None:

@@ -93,7 +93,8 @@ class Inquiry:
             f"never written, or is read before it is written. "
         )
         cause += "It is right only where that memory happens to hold zeros." if cured else "Zeroing it is not enough."
-        return _because("uninitialised", f"{cause}\nWith poison in that memory:", faults, lines, joint=" ")
+        suspects = (*lines, *run.output_stores)
+        return _because("uninitialised", f"{cause}\nWith poison in that memory:", faults, suspects, joint=" ")
 
 
 def config_count(run: Run) -> int:

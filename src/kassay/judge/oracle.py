@@ -164,7 +164,8 @@ class Oracle:
             f"The op changes its input {' and '.join(changes)}, and the golden does not. "
             f"If it is meant to, declare OVERWRITES = {tuple(dict.fromkeys((*operator.overwrites, *keys)))!r}."
         )
-        return [Finding(kind="changed-input", verdict=Verdict.WRONG, message=message)]
+        stores = tuple(dict.fromkeys(line for place in places for line in run.input_stores[place]))
+        return [Finding(kind="changed-input", verdict=Verdict.WRONG, message=message, suspects=stores)]
 
 
 def _change(before: Tensor, after: Tensor) -> str:

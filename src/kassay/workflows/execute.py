@@ -4,25 +4,24 @@ import contextlib
 import ctypes
 import hashlib
 import os
-import platform
 import signal
 import subprocess
 import sys
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from importlib import metadata
 from pathlib import Path
 
 import psutil
 
 from kassay.errors import UsageError
-from kassay.frames import users_lines
-from kassay.results import Finding, Platform, Result, SourceLine, Verdict
+from kassay.frames import lines_in_dump
+from kassay.results import Finding, Platform, Result, Verdict
 from kassay.targets import Target
-from kassay.workflows import workers
 from kassay.workflows.joining import STACK_SIGNAL
 from kassay.workflows.journal import Journal, new_journal
+from kassay.workflows.versions import versions
+from kassay.workflows.workers import ending
 
 _PR_SET_PDEATHSIG = 1
 _STACK_DUMP_SECONDS = 0.2
@@ -70,7 +69,7 @@ def execute(command: Sequence[str], target: Target, *, timeout: float | None, st
         if status >= 0:
             return summarise(name, journal, status, strict=strict)
         return summarise(
-            name, journal, _lost("crash", f"The program {workers._ending(status)}", journal, program), strict=strict
+            name, journal, _lost("crash", f"The program {ending(status)}", journal, program), strict=strict
         )
 
 
@@ -88,7 +87,7 @@ def summarise(name: str, journal: Journal, end: int | Finding, *, strict: bool =
         findings.append(Finding(kind="no-kernel", verdict=Verdict.UNCHECKED, message=message))
     return Execution(
         operator=name,
-        platform=Platform(executed_on="cpu-engine", device="cpu", target=journal.target.name, versions=_versions()),
+        platform=Platform(executed_on="cpu-engine", device="cpu", target=journal.target.name, versions=versions()),
         seed=0,
         findings=tuple(sorted(findings, key=lambda finding: -finding.verdict.gravity)),
         code_hash=hashlib.sha256(repr(sorted(record.kernels)).encode()).hexdigest(),
@@ -97,14 +96,6 @@ def summarise(name: str, journal: Journal, end: int | Finding, *, strict: bool =
         launches=record.launches,
         status=None if isinstance(end, Finding) else end,
     )
-
-
-def _versions() -> dict[str, str]:
-    versions = {"python": platform.python_version()}
-    for package in ("torch", "kassay", "triton", "llvmlite"):
-        with contextlib.suppress(metadata.PackageNotFoundError):
-            versions[package] = metadata.version(package)
-    return versions
 
 
 def _program_name(command: Sequence[str]) -> str:
@@ -153,6 +144,5 @@ def _stop(program: subprocess.Popen[bytes]) -> None:
 
 def _lost(kind: str, message: str, journal: Journal, program: subprocess.Popen[bytes]) -> Finding:
     stacks = journal.stacks(program.pid)
-    frames = workers._FRAME.findall(stacks.read_bytes()) if stacks.exists() else ()
-    suspects = users_lines(SourceLine(file.decode("unicode_escape"), int(line)) for file, line in frames)
+    suspects = lines_in_dump(stacks.read_bytes()) if stacks.exists() else ()
     return Finding(kind=kind, verdict=Verdict.ERROR, message=message, suspects=suspects)

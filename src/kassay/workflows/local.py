@@ -1,13 +1,11 @@
 """Run an operator's cases in this process."""
 
 import hashlib
-import platform
 import reprlib
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
-from importlib import metadata
 from pathlib import Path
 
 import numpy
@@ -25,6 +23,7 @@ from kassay.judge.tampering import TorchFunctions
 from kassay.judge.trial import Trial
 from kassay.operators.model import Operator
 from kassay.workflows.options import CheckOptions, Outline, Request
+from kassay.workflows.versions import versions
 from operator_api import Domain, OperatorCase, RuntimeContext
 
 
@@ -74,7 +73,7 @@ class LocalExaminer:
             name=operator.name,
             cases=self._cases,
             limits=_limits(operator.domain, self._cases),
-            platform=replace(where, versions={**_versions(), **where.versions}),
+            platform=replace(where, versions={**versions(), **where.versions}),
             not_checked=device.not_checked,
             sources=self._sources,
             varies_values=operator.input_factory is None or bool(operator.domain.free_inputs),
@@ -154,11 +153,3 @@ def imported_sources() -> list[str]:
 
 def _file_hash(file: str) -> str:
     return hashlib.sha256(Path(file).read_bytes()).hexdigest()
-
-
-def _versions() -> dict[str, str]:
-    versions = {"python": platform.python_version(), "torch": str(torch.__version__)}
-    for package in ("kassay", "triton", "llvmlite"):
-        with suppress(metadata.PackageNotFoundError):
-            versions[package] = metadata.version(package)
-    return versions

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 import signal
 import socket
 import subprocess
@@ -14,12 +13,11 @@ from multiprocessing.connection import Connection, Pipe, wait
 from typing import Any, Self
 
 from kassay.errors import UsageError, WorkerLost
-from kassay.frames import users_lines
-from kassay.results import Finding, SourceLine, Verdict
+from kassay.frames import lines_in_dump
+from kassay.results import Finding, Verdict
 from kassay.workflows.messages import Failure, Reply, Stage
 
 _KEPT_OUTPUT_BYTES = 4096
-_FRAME = re.compile(rb'^  File "(.+)", line (\d+) in ', re.MULTILINE)
 
 
 class ForkServer:
@@ -97,7 +95,7 @@ class Worker:
                     case None:
                         watched.remove(self._channel)
             elif self._leash in ready:
-                raise self._lose("crash", f"{self._stage} {_ending(self._exit_status())}")
+                raise self._lose("crash", f"{self._stage} {ending(self._exit_status())}")
         self._stop(dump_stacks=True)
         message = f"{self._stage} timed out after {timeout:g} s. If it is only slow, raise --timeout."
         raise self._lose("timeout", message)
@@ -144,13 +142,12 @@ class Worker:
         if kind == "crash" and last_lines:
             message += "\nIts last output:" + "".join(f"\n  {line[:200]}" for line in last_lines)
         self._stacks.seek(0)
-        frames = _FRAME.findall(self._stacks.read())
-        suspects = users_lines(SourceLine(file.decode("unicode_escape"), int(line)) for file, line in frames)
+        suspects = lines_in_dump(self._stacks.read())
         self.close()
         return WorkerLost(Finding(kind=kind, verdict=Verdict.ERROR, message=message, suspects=suspects), self._stage)
 
 
-def _ending(status: int | None) -> str:
+def ending(status: int | None) -> str:
     if status is None or status == -signal.SIGKILL:
         return "was killed by signal SIGKILL, most likely because memory ran out."
     if status < 0:

@@ -125,6 +125,8 @@ class _Run:
     def _record(self) -> None:
         session, facts = self.session, self.compiled
         session.launches += 1
+        for number in facts.accesses.stores.keys() & self.tensors.keys() if session.options.checks else ():
+            session.stores.setdefault(self.tensors[number].base, set()).update(facts.accesses.stores[number])
         if self.kernel.digest in session.kernels:
             return
         session.kernels[self.kernel.digest] = self.kernel.line
