@@ -24,14 +24,14 @@ _SHOWN_CASES = 4
 _SHOWN_NOTES = 4
 
 
-def render(result: Result) -> Text:
-    """`.plain` is the same without colour."""
+def render(result: Result, words: Mapping[Verdict, str] | None = None) -> Text:
+    """`.plain` is the same without colour. `words` are a command's own names for the verdicts."""
     faults = [finding for finding in result.findings if finding.verdict is not Verdict.PASSED]
     heading = [result.operator, _labels(faults[0].case) if faults else _tally(result), _platform(result)]
-    lines = [_heading(result.verdict, heading)]
+    lines = [_heading(result.verdict, heading, words)]
     for position, finding in enumerate(faults):
         if position:
-            lines += [Text(), _heading(finding.verdict, [_labels(finding.case)])]
+            lines += [Text(), _heading(finding.verdict, [_labels(finding.case)], words)]
         lines += render_finding(finding)
     notes = result.findings[len(faults) :]
     shown = () if result.exit_code else notes[:_SHOWN_NOTES]
@@ -72,8 +72,9 @@ def _excerpt(suspect: SourceLine, context: int) -> Iterator[Text]:
             yield _text(f"  {'>' if marked else ' '} {number:3} | {source[:300]}", "bold" if marked else "dim")
 
 
-def _heading(verdict: Verdict, parts: list[str]) -> Text:
-    return Text("  ").join([Text(verdict.upper(), _STYLES[verdict]), *(_text(part) for part in parts if part)])
+def _heading(verdict: Verdict, parts: list[str], words: Mapping[Verdict, str] | None = None) -> Text:
+    word = (words or {}).get(verdict, verdict)
+    return Text("  ").join([Text(word.upper(), _STYLES[verdict]), *(_text(part) for part in parts if part)])
 
 
 def _labels(labels: Mapping[str, object]) -> str:

@@ -1,0 +1,59 @@
+"""`kassay equiv`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.console import Console
+from typer import Argument, Option
+
+from kassay.errors import UsageError
+from kassay.render.json_file import make_way, write_json
+from kassay.render.progress import showing_progress
+from kassay.render.terminal import render
+from kassay.results import Finding, Result, Verdict
+from kassay.workflows.options import CheckOptions
+
+_DEFAULTS = CheckOptions()
+
+
+def equiv(
+    first: Annotated[Path, Argument(metavar="A", help="An operator file. Its cases and inputs are used.")],
+    second: Annotated[Path | None, Argument(metavar="[B]", help="Another. Without it, A's golden is used.")] = None,
+    arithmetic: Annotated[str, Option(metavar="wide", help="What both sides compute in. wide is float64.")] = "wide",
+    target: Annotated[str, Option(metavar="GPU", help="The GPU that the engine pretends to be.")] = _DEFAULTS.target,
+    json: Annotated[Path | None, Option(metavar="PATH", help="Also write the result as JSON.")] = None,
+    seed: Annotated[int, Option(help="The seed of the random inputs.")] = _DEFAULTS.seed,
+    timeout: Annotated[
+        float, Option(metavar="SECONDS", help="The time limit for each run of a side in a case.")
+    ] = _DEFAULTS.timeout,
+    only: Annotated[
+        list[str] | None, Option(metavar="N=100", help="Run only the declared cases with this label, or this number.")
+    ] = None,
+) -> None:
+    """Say whether two operators, or one and its golden, compute the same formula.
+
+    Exit codes: 0 same, 2 invalid file or options, 3 undecided, 4 error, 5 different or unsafe.
+    """
+    from kassay.workflows.equiv import ANSWERS, equiv_files  # It loads NumPy, which no other command should wait for.
+
+    paths = [first] if second is None else [first, second]
+    if json is not None:
+        if json.resolve() in (path.resolve() for path in paths):
+            raise UsageError(f"--json {json} would overwrite an operator file.")
+        make_way(json)
+    try:
+        if arithmetic != "wide":
+            raise UsageError(f"--arithmetic cannot be {arithmetic!r}. The only one is wide.")
+        options = CheckOptions(target=target, seed=seed, timeout=timeout, only=tuple(only or ()))
+        with showing_progress(Console(stderr=True)) as progress:
+            result = equiv_files(paths, options, progress=progress)
+    except UsageError as error:
+        if json is not None:
+            finding = Finding(kind="invalid", verdict=Verdict.ERROR, message=str(error))
+            write_json(Result(operator=first.stem, platform=None, seed=seed, findings=(finding,)), json)
+        raise
+    if json is not None:
+        write_json(result, json)
+    Console().print(render(result, ANSWERS), soft_wrap=True)
+    raise typer.Exit(result.exit_code)

@@ -1,0 +1,1 @@
+"""Tell rounding from a different formula."""

@@ -1,0 +1,76 @@
+"""What a worker of `equiv` does with an operator file: hold one case's inputs, and run a side on them."""
+
+import io
+from dataclasses import replace
+
+import numpy
+import torch
+
+from kassay.errors import CaseFailed
+from kassay.frames import describe
+from kassay.judge.arguments import Snapshot, input_tensors
+from kassay.judge.cases import Variation
+from kassay.judge.rig import Rig
+from kassay.locate.equivalence import Nudge, Observation
+from kassay.locate.sides import Sides, draw_inputs
+from kassay.results import Finding, Verdict
+from kassay.workflows import file_service
+
+preload = file_service.preload
+
+_SMALL_ELEMENTS = 2**18
+
+
+class Service(file_service.Service):
+    """A failure of the user's code comes back as a `Finding`."""
+
+    def wants_gradients(self) -> bool:
+        return self._examiner.rig.operator.gradients
+
+    def draw(self, index: int, variation: Variation, gradients: bool) -> bool | Finding:
+        """Make the inputs of a declared case. False if the variation applies to none of them."""
+        rig, case = self._rig(gradients), self._examiner.declared[index]
+        seed = int(numpy.random.SeedSequence((self._options.seed % 2**64, index, 0)).generate_state(1)[0])
+        torch.set_num_threads(1 if self._outline.cases[index].elements <= _SMALL_ELEMENTS else self._threads)
+        try:
+            values = draw_inputs(rig, case, variation, seed)
+        except CaseFailed as failure:
+            return failure.finding
+        if values is not None:
+            self._sides = Sides(rig, case, values, seed)
+        return values is not None
+
+    def export(self) -> bytes | Finding:
+        """The drawn case, for the worker of the other file."""
+        sides, buffer = self._sides, io.BytesIO()
+        inputs = sides.values.copy()
+        names = {place: sides.rig.name_of(place) for place in input_tensors(inputs)}
+        try:
+            torch.save((sides.case, inputs, sides.seed, names, torch.get_num_threads()), buffer)
+        except Exception as error:
+            return _not_portable(error)
+        return buffer.getvalue()
+
+    def adopt(self, exported: bytes, gradients: bool) -> Finding | None:
+        try:
+            case, inputs, seed, names, threads = torch.load(io.BytesIO(exported), weights_only=False)
+        except Exception as error:
+            return _not_portable(error)
+        torch.set_num_threads(threads)
+        self._sides = Sides(self._rig(gradients), case, Snapshot(inputs), seed, poison=1, names=names)
+        return None
+
+    def observe(self, nudge: Nudge, golden: bool) -> Observation | Finding:
+        try:
+            return self._sides.golden(nudge) if golden else self._sides.custom_op(nudge)
+        except CaseFailed as failure:
+            return failure.finding
+
+    def _rig(self, gradients: bool) -> Rig:
+        rig = self._examiner.rig
+        return replace(rig, operator=replace(rig.operator, gradients=gradients))
+
+
+def _not_portable(error: Exception) -> Finding:
+    message = f"The first file's inputs cannot be pickled and sent to the second file: {describe(error)}"
+    return Finding(kind="inputs-not-portable", verdict=Verdict.UNCHECKED, message=message)
