@@ -45,6 +45,7 @@ class Launch(ctypes.Structure):
     _fields_ = _words(
         "arguments regions region_count sites grid_x grid_y grid_z programs "
         "tf32_mask asserts host first_segment stop batch "
+        "wave "  # Programs start in waves of this many, each wave from its last program to its first.
         "gap1 gap2 gap3 gap4 gap5 gap6 gap7 gap8 "  # Threads write what follows: keep it off the others' cache lines.
         "next_program progress lock"
     )
@@ -62,6 +63,7 @@ class SiteFlag(IntEnum):
     ATOMIC = 1
     POISONED = 2
     HAD_MASKED_LANES = 4
+    NEGATIVE = 8
 
 
 class Event(IntEnum):

@@ -1,10 +1,10 @@
 """Which arguments each memory op of a kernel can reach, and how."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from enum import Flag, auto
 
-from kassay.engine.ir import Kernel, Op, Pointer, Value
+from kassay.engine.ir import Integer, Kernel, Op, Pointer, Value
 from kassay.results import SourceLine
 
 ANYWHERE = -1
@@ -62,8 +62,11 @@ class Accesses:
                 self._sources[value].append(source)
         self.used = {value for op in ops for value in op.operands}
         self.used.update(value for op in ops for region in op.regions for value in region.results)
+        conditions = [op.regions[0].results[0] for op in ops if op.name == "scf.while"]
+        self._awaited = self._behind(conditions, lambda value: True)
         self.uses: dict[int, Use] = defaultdict(lambda: Use.NONE)
         self.stores: dict[int, set[SourceLine]] = defaultdict(set)
+        self.signals = [op for op in ops if Use.SIGNAL in self._use(op)]
         for op in ops:
             if use := self._use(op):
                 for number in self.arguments_behind(op.operands[0]):
@@ -73,22 +76,25 @@ class Accesses:
 
     def _use(self, op: Op) -> Use:
         if op.name == "tt.load":
-            return Use.SIGNAL if synchronises(op) else Use.LOAD
+            # Floats that no loop waits on are data, however they are loaded.
+            is_flag = isinstance(op.results[0].type.element, Integer) or op.results[0] in self._awaited
+            return Use.SIGNAL if synchronises(op) and is_flag else Use.LOAD
         if not synchronises(op):
             return Use.STORE if op.name == "tt.store" else Use.NONE
         signals = op.results[0] in self.used or op.attributes.get("atomic_rmw_op", _EXCHANGE) == _EXCHANGE
         return Use.ATOMIC | Use.SIGNAL if signals else Use.ATOMIC
 
-    def arguments_behind(self, pointer: Value) -> set[int]:
-        found, seen, pending = set(), {pointer}, [pointer]
+    def _behind(self, values: Sequence[Value], follows: Callable[[Value], bool]) -> set[Value]:
+        """Some values, and all that they may come from."""
+        seen, pending = set(values), list(values)
         while pending:
-            value = pending.pop()
-            if value in self._numbers:
-                found.add(self._numbers[value])
-            elif value.producer and value.producer.name in ("tt.int_to_ptr", "tt.load"):
-                found.add(ANYWHERE)
-            else:
-                fresh = {x for x in self._sources[value] if isinstance(x.type.element, Pointer)} - seen
-                seen |= fresh
-                pending += fresh
-        return found
+            fresh = set(filter(follows, self._sources[pending.pop()])) - seen
+            seen |= fresh
+            pending += fresh
+        return seen
+
+    def arguments_behind(self, pointer: Value) -> set[int]:
+        pointers = self._behind([pointer], lambda value: isinstance(value.type.element, Pointer))
+        makers = {value.producer.name for value in pointers if value.producer}
+        found = {self._numbers[value] for value in pointers if value in self._numbers}
+        return found | {ANYWHERE} if makers & {"tt.int_to_ptr", "tt.load"} else found

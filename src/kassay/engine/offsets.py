@@ -29,20 +29,42 @@ def _behind(value: Value, passes: Callable[[Op], bool]) -> Iterator[Value]:
             pending += fresh
 
 
+def _grows(op: Op) -> bool:
+    return op.name in GROWING_OPS or op.name in PASSING_OPS
+
+
 def _is_plain(op: Op) -> bool:
     return op.name.startswith("arith.") or op.name in PASSING_OPS
 
 
 def narrow_products(offset: Value) -> Iterator[Op]:
-    for value in _behind(offset, lambda op: op.name in GROWING_OPS | PASSING_OPS):
+    for value in _behind(offset, _grows):
         if value.producer and value.producer.name == "arith.muli" and value.type.element.bits == 32:
             yield value.producer
 
 
 def narrow_offsets(kernel: Kernel) -> Iterator[NarrowOffset]:
     arguments = set(kernel.body.arguments)
+    loops = [op for op in kernel.body.walk() if op.name == "scf.for"]
+    carried = {
+        argument: (initial, result)
+        for loop in loops
+        for argument, initial, result in zip(
+            loop.regions[0].arguments[1:], loop.operands[3:], loop.regions[0].results, strict=True
+        )
+    }
     for op in kernel.body.walk():
-        for product in narrow_products(op.operands[1]) if op.name == "tt.addptr" else ():
+        if op.name != "tt.addptr":
+            continue
+        products = list(narrow_products(op.operands[1]))
+        for value in _behind(op.operands[1], _grows):
+            if value in carried and value.type.element.bits == 32:
+                initial, result = carried[value]
+                products += narrow_products(initial)
+                # A sum of strides is a product in all but name.
+                if result.producer and arguments.intersection(_behind(result, _grows)):
+                    yield NarrowOffset(op.operands[0], result.producer.line, ())
+        for product in products:
             roots = list(_behind(product.results[0], _is_plain))
             makers = [root.producer for root in roots if root.producer]
             indices = [maker.line for maker in makers if maker.name in ("tt.get_program_id", "tt.load")]

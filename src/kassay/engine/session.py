@@ -1,7 +1,10 @@
 """One stretch of code whose Triton launches run on the engine: its options, and what the engine saw."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
+from kassay.engine.ir import Kernel
 from kassay.results import Finding, SourceLine
 from kassay.targets import DEFAULT_TARGET, Target
 
@@ -16,12 +19,19 @@ class EngineOptions:
     target: Target = DEFAULT_TARGET
     tf32: bool = True
     """False computes TF32 dots in full float32, which shows whether TF32 alone explains an error."""
+    exact_scalars: bool = False
+    """Compute float arguments with each other in float64, which shows whether their rounding explains an error."""
+    reverse_order: bool = False
+    """Start the programs of each wave from the last, which shows whether a result depends on their order."""
     config_index: int = 0
     """Which distinct config each autotuned kernel takes, modulo its number of configs."""
     tuning_runs: bool = True
     """Launch an autotuned kernel several times when the session first meets a key, as a real tuner does."""
     poisoned_loads: frozenset[SourceLine] = frozenset()
     """Loads with no `other` whose masked-off lanes hold poison. Elsewhere they hold zero, as on NVIDIA."""
+    negative_poison: bool = False
+    rewrite_launch: Callable[[Kernel, Sequence[Any]], tuple[Kernel, Sequence[Any]]] | None = None
+    """Gives the kernel and the arguments to run in place of those of a launch."""
 
 
 @dataclass
@@ -35,6 +45,10 @@ class Session:
     kernels: dict[str, SourceLine] = field(default_factory=dict)
     """Where each launched kernel is defined, by the hash of its code."""
     tf32_dots: set[SourceLine] = field(default_factory=set)
+    scalar_differences: set[SourceLine] = field(default_factory=set)
+    """Sums and differences of float arguments, such as `1 - beta`, which can magnify their rounding to float32."""
+    signals: set[SourceLine] = field(default_factory=set)
+    """Atomics and volatile loads through which a program can tell which others ran before it."""
     undefined_loads: set[SourceLine] = field(default_factory=set)
     """Loads with a mask and no `other` that had masked-off lanes."""
     tuned: dict[SourceLine, tuple[str, ...]] = field(default_factory=dict)

@@ -25,6 +25,7 @@ class Conditions:
     """All that may differ between runs on the same inputs. A right op gives the same result under any."""
 
     engine: EngineOptions
+    expands_upstream: bool = False
     poison: int = 0
     poisoned_allocations: frozenset[SourceLine] | None = None
     """None is all of them. The others get zeros."""
@@ -137,7 +138,8 @@ class Call:
             self.rig.device.synchronize()
             kept = _kept(output)
             with self._fresh_memory():
-                found = gradients(output, self.inputs, self.seed) if with_gradients else {}
+                expand = self.conditions.expands_upstream
+                found = gradients(output, self.inputs, self.seed, expand=expand) if with_gradients else {}
         if self._guards is not None and (strays := before.strays(self.inputs)):
             message = f"The op stores outside the view {self.rig.name_of(strays[0])}, into the rest of its storage."
             raise CaseFailed(Finding(kind="outside-view", verdict=Verdict.UNSAFE, message=message), CUSTOM_OP)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from kassay.errors import UsageError
-from kassay.results import Finding, SourceLine, Verdict, gravest
+from kassay.results import Finding, Verdict, gravest
 from operator_api import OperatorCase
 
 Shape = tuple[int, ...]
@@ -18,6 +18,8 @@ LAYOUTS = {
     "transposed": "transposed views",
     "stepped": "views of every second element",
     "offset": "views that start one element into their storage",
+    "mixed": "partly views and partly contiguous",
+    "expanded": "as declared, but whose upstream gradient has a stride of 0, as after a sum",
 }
 VALUES = {
     "negative": "negative values only",
@@ -25,8 +27,10 @@ VALUES = {
     "large": "large values",
     "ascending": "ascending values",
     "tied": "tied values",
+    "zeros": "a row of zeros",
     "thresholds": "values on both sides of a constant in the kernel",
 }
+INAPPLICABLE = "it applies to none of the inputs"
 
 
 @dataclass(frozen=True)
@@ -123,6 +127,8 @@ class Outcome:
     """Why a generated case does not count: the golden cannot take it, the op refuses it, or the like."""
     not_checked: tuple[str, ...] = ()
     kernels: frozenset[str] = frozenset()
+    changed: frozenset[tuple[int | str, str]] = frozenset()
+    """The inputs that the op changed."""
     tuned_kernels: int = 0
     block_sizes: frozenset[int] = frozenset()
     thresholds: frozenset[float] = frozenset()
@@ -130,9 +136,9 @@ class Outcome:
     """Whether the golden's result was free of NaN and infinities."""
     empty: bool = False
     """Whether the result had no elements, on both sides."""
-    tf32_dots: tuple[SourceLine, ...] = ()
-    tf32_loss: bool = False
-    """Whether it was right only with TF32 excused."""
+    excuses: tuple[Finding, ...] = ()
+    """The notes that it gets if it is right only without Triton's default losses of accuracy."""
+    excused: bool = False
 
     @property
     def verdict(self) -> Verdict:

@@ -29,9 +29,20 @@ class Inquiry:
         if run is not self.first and not self._passes(self.first.conditions):
             return [_because("later-call", "The op is right at first, and wrong on a later call like it.", faults)]
         if self._passes(run.conditions):
-            return [_because("unrepeatable", "The same call is right on some runs only: suspect a race.", faults)]
+            return [
+                _because(
+                    "unrepeatable", "The same call is right on some runs only: suspect a race, or kept state.", faults
+                )
+            ]
         if run.conditions.engine.poisoned_loads:
             return [self._masked_lanes(run, faults)]
+        if run.conditions.engine.reverse_order and not run.faults:
+            lines = tuple(sorted(run.session.signals))
+            order = (
+                f"The op is right only if its programs run in the order of their ids, which a GPU does not promise. "
+                f"They see each other's progress at {_listed(lines)}.\nIn another order:"
+            )
+            return [replace(_because("program-order", order, faults, lines, joint=" "), verdict=Verdict.UNSAFE)]
         cause = self._tuning(run, faults) or self._config(run, faults) or self._uninitialised(run, faults)
         return findings if cause is None else [cause]
 

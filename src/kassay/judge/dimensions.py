@@ -134,7 +134,7 @@ def _rules(column: Column, sources: Sequence[Column]) -> Iterator[_Rule]:
             yield _Rule(several, lambda *sizes: sum(sizes))
     multiples = [(max(column) // max(source), source) for source in sources]
     # Likewise, a constant axis is some large multiple of almost any small label.
-    largest = math.inf if len(set(column)) > 1 else 8
+    largest = math.inf if len(set(column)) > 1 else 4
     for factor, source in sorted(each for each in multiples if 0 < each[0] <= largest):
         yield _Rule((source,), factor.__mul__)
     for divisor, source in sorted((max(source) // max(column), source) for source in sources):

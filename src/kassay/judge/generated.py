@@ -2,7 +2,7 @@
 
 import bisect
 import itertools
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from kassay.judge.cases import LAYOUTS, VALUES, Variation
@@ -13,6 +13,8 @@ _THRESHOLD_CASES = 4
 _SHRINKING_STEPS = 24
 _ELEMENTS = 2**18
 """Of all inputs. Other sizes are halved to stay within it."""
+_PAST_MULTIPROCESSORS = 173
+_PAST_BLOCK_CAPS = 8195
 _LARGEST_SIZE = 2**17
 _USUAL_BLOCKS = (64, 16)
 """Assumed when the op's own are not known."""
@@ -47,7 +49,18 @@ class Generator:
         most = max(4 * _ELEMENTS, self.dimensions.base.elements)  # Tied sizes cannot be traded against each other.
         small = (sizes for sizes in fitted if sizes and self.dimensions.resized(sizes).elements <= most)
         distinct = {tuple(sorted(sizes.items())): sizes for sizes in small}
-        return [Variation(sizes=sizes) for sizes in distinct.values()][:_SIZE_CASES]
+        chosen = list(distinct.values())[:_SIZE_CASES]
+        far = [each for each in map(self._fitted, self._far(chosen)) if self.dimensions.resized(each).elements <= most]
+        return [Variation(sizes=sizes) for sizes in chosen + [each for each in far if each and each not in chosen]]
+
+    def _far(self, chosen: Sequence[Mapping[str, int]]) -> Iterator[Mapping[str, int]]:
+        """Sizes past the caps that wrappers put on a grid or a block, which the declared cases give no hint of."""
+        shape = next(iter(self.dimensions.base.shapes), None) or ()
+        for name, dimension in self.dimensions.free.items():
+            is_row = len(shape) <= 2 and (0, len(shape) - 1) in dimension.slots
+            size = _PAST_BLOCK_CAPS if is_row else _PAST_MULTIPROCESSORS if (0, 0) in dimension.slots else 0
+            if size > max(sizes.get(name, dimension.size) for sizes in ({}, *chosen)):
+                yield {name: self._allowed(dimension, size)}
 
     def layouts(self, sizes: Mapping[str, int]) -> list[Variation]:
         return [Variation(sizes=sizes, layout=layout) for layout in LAYOUTS if layout in self.limits.layouts]

@@ -22,14 +22,24 @@ def require_gradients(inputs: InputBundle) -> None:
 
 
 def gradients(
-    outputs: Any, inputs: InputBundle, seed: int, see_upstream: Callable[[list[Tensor]], object] = len
+    outputs: Any,
+    inputs: InputBundle,
+    seed: int,
+    see_upstream: Callable[[list[Tensor]], object] = len,
+    *,
+    expand: bool = False,
 ) -> dict[Place, Tensor]:
-    """The gradient of each marked input, which is zero if no output depends on it."""
+    """The gradient of each marked input, which is zero if no output depends on it.
+
+    With `expand`, each upstream gradient has a stride of 0 along its first axis, as the gradient of a sum has.
+    """
     leaves = {place: tensor for place, tensor in input_tensors(inputs).items() if tensor.requires_grad}
     roots = {path: output for path, output in tensors_of(outputs).items() if output.requires_grad}
     found: tuple[Tensor | None, ...] = (None,) * len(leaves)
     if roots and leaves:
         upstream = [_upstream(output, seed + zlib.crc32(path.encode())) for path, output in roots.items()]
+        if expand:
+            upstream = [each[:1].clone().expand_as(each) if each.dim() else each for each in upstream]
         see_upstream(upstream)
         found = torch.autograd.grad(list(roots.values()), list(leaves.values()), upstream, allow_unused=True)
     return {

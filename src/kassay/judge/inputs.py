@@ -55,8 +55,10 @@ def vary(operator: Operator, inputs: InputBundle, variation: Variation) -> Input
     varied: InputBundle | None = inputs
     if variation.values is not None:
         varied = _replace(inputs, revalue)
-    if varied is not None and (layout := variation.layout) is not None:
-        varied = _replace(varied, lambda _, tensor: _with_layout(tensor, layout))
+    if varied is not None and (layout := variation.layout) not in (None, "expanded"):
+        # Every second input stays as it is, for the kernels that read one input with another's strides.
+        kept = list(input_tensors(varied))[::2] if layout == "mixed" else []
+        varied = _replace(varied, lambda place, tensor: None if place in kept else _with_layout(tensor, layout))
     return varied
 
 
@@ -86,8 +88,10 @@ _VALUES: dict[str | None, Callable[[Tensor], Tensor]] = {
     "tiny": lambda normal: normal * 1e-3,
     "large": lambda normal: normal * 60,  # exp overflows float32 at 89.
     "ascending": lambda normal: (normal * 2).flatten().sort().values.reshape(normal.shape),
+    "halves": lambda normal: (normal * 3).floor() + 0.5,  # Where the rules of rounding part.
     # Not round numbers, on which a kernel's constant might sit.
     "tied": lambda normal: normal.round().clamp(-1, 1) * 0.83 + 0.29,
+    "zeros": lambda normal: normal.index_fill(0, normal.new_zeros(1, dtype=torch.long), 0.0),
 }
 
 
@@ -101,17 +105,19 @@ def _with_values(tensor: Tensor, variation: Variation) -> Tensor:
     return values.clamp(limits.min, limits.max).to(tensor.dtype)
 
 
-def _with_layout(tensor: Tensor, layout: str) -> Tensor | None:
+def _with_layout(tensor: Tensor, layout: str | None) -> Tensor | None:
     shape, rank = tuple(tensor.shape), tensor.dim()
+    if layout == "mixed":
+        layout = "padded" if rank > 1 else "stepped"
     if rank < (2 if layout in ("padded", "transposed") else 1):
         return None
-    whole = {
+    shapes: dict[str | None, tuple[int, ...]] = {
         "padded": (*shape[:-1], shape[-1] + 16),
         "transposed": (*shape[:-2], *reversed(shape[-2:])),
         "stepped": (*shape[:-1], shape[-1] * 2),
         "offset": shape,
-    }[layout]
-    owner = torch.empty(whole, device="meta")
+    }
+    owner = torch.empty(shapes[layout], device="meta")
     strides = list(owner.mT.stride() if layout == "transposed" else owner.stride())
     strides[-1] *= 2 if layout == "stepped" else 1
     offset = int(layout == "offset")

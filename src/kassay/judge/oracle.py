@@ -64,7 +64,8 @@ class Golden:
         recording = torch.enable_grad() if self.with_gradients else nullcontext()
         with rig.device.watch(EngineOptions(target=rig.device.target, tuning_runs=False)), recording:
             output = rig.operator.golden(*inputs.args, **inputs.kwargs)
-            return inputs, output, gradients(output, inputs, self.call.seed, mark) if self.with_gradients else {}
+            seed, expand = self.call.seed, self.call.conditions.expands_upstream
+            return inputs, output, gradients(output, inputs, seed, mark, expand=expand) if self.with_gradients else {}
 
 
 class _Results(dict[str, object]):

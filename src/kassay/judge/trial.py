@@ -8,8 +8,9 @@ from kassay.engine.session import EngineOptions
 from kassay.errors import CaseFailed
 from kassay.judge.arguments import Snapshot, stored_bytes
 from kassay.judge.calls import Conditions, Run, prepare
-from kassay.judge.cases import Case, Outcome, Variation
+from kassay.judge.cases import INAPPLICABLE, Case, Outcome, Variation
 from kassay.judge.causes import Inquiry, config_count
+from kassay.judge.excuses import excuses
 from kassay.judge.gradients import require_gradients
 from kassay.judge.inputs import make_inputs, vary
 from kassay.judge.oracle import Golden, Oracle
@@ -45,10 +46,10 @@ class Trial:
         try:
             values = self._draw(0)
             if values is None:
-                return Outcome(declined="it applies to none of the inputs")
+                return Outcome(declined=INAPPLICABLE)
             if self.variation is not None and not self._golden_takes(values):
                 return Outcome(declined="the golden gives NaN or infinities")
-            outcome = self._excusing_tf32(values)
+            outcome = self._excusing_defaults(values)
         except CaseFailed as failure:
             if self.variation is not None:
                 return Outcome(declined=failure.finding.message)
@@ -90,36 +91,35 @@ class Trial:
         return values
 
     def _golden_takes(self, values: Snapshot) -> bool:
-        with prepare(self.rig, self.case, values, self._conditions(tf32=True), self.seed) as call:
+        with prepare(self.rig, self.case, values, self._conditions(exact=False), self.seed) as call:
             survey = Golden(call, call.values, with_gradients=self._compares_gradients).survey()
         return survey.finite or not (self.declared is None or self.declared.finite)
 
     @property
     def _compares_gradients(self) -> bool:
-        """Where values tie, a maximum has many right gradients."""
-        return self.rig.operator.gradients and (self.variation is None or self.variation.values != "tied")
+        """Where values tie or are zero, a maximum or a norm has many right gradients."""
+        return self.rig.operator.gradients and (
+            self.variation is None or self.variation.values not in ("tied", "zeros")
+        )
 
-    def _conditions(self, *, tf32: bool) -> Conditions:
+    def _conditions(self, *, exact: bool) -> Conditions:
         # Tuning compiles every config, which for a chain of tuned kernels is too dear on each generated case.
         tuning = self.declared is None or self.declared.tuned_kernels <= 1
-        return Conditions(engine=EngineOptions(target=self.rig.device.target, tf32=tf32, tuning_runs=tuning))
+        engine = EngineOptions(target=self.rig.device.target, tf32=not exact, exact_scalars=exact, tuning_runs=tuning)
+        return Conditions(engine=engine, expands_upstream=(self.variation or Variation()).layout == "expanded")
 
-    def _excusing_tf32(self, values: Snapshot) -> Outcome:
-        if self.declared is not None and self.declared.tf32_loss:
-            return self._attempt(values, self._conditions(tf32=False))
-        outcome = self._attempt(values, self._conditions(tf32=True))
+    def _excusing_defaults(self, values: Snapshot) -> Outcome:
+        """Accuracy that Triton gives up unasked, to TF32 dots and float32 arguments, is a note and not a fault."""
+        if self.declared is not None and self.declared.excused:
+            return self._attempt(values, self._conditions(exact=True))
+        outcome = self._attempt(values, self._conditions(exact=False))
         by_chance = any(finding.kind in ("unrepeatable", "later-call", "stale-result") for finding in outcome.findings)
-        if not outcome.tf32_dots or outcome.verdict not in (Verdict.WRONG, Verdict.FRAGILE) or by_chance:
+        if not outcome.excuses or outcome.verdict not in (Verdict.WRONG, Verdict.FRAGILE) or by_chance:
             return outcome
-        exact = self._attempt(values, self._conditions(tf32=False))
+        exact = self._attempt(values, self._conditions(exact=True))
         if exact.faults or exact.verdict is outcome.verdict:
             return exact if exact.verdict is Verdict.WRONG else outcome
-        message = (
-            "The op is only as accurate as TF32, Triton's default for a float32 tl.dot, which keeps 10 bits of each "
-            'operand. That alone explains its error. Pass input_precision="ieee" if you need that accuracy.'
-        )
-        note = Finding(kind="tf32", verdict=Verdict.PASSED, message=message, suspects=outcome.tf32_dots)
-        return replace(exact, findings=(*exact.findings, note), tf32_loss=True)
+        return replace(exact, findings=(*exact.findings, *outcome.excuses), excused=True)
 
     def _run(self, values: Snapshot, conditions: Conditions) -> Run:
         with prepare(self.rig, self.case, values, conditions, self.seed) as call:
@@ -134,6 +134,8 @@ class Trial:
         tuned_first = bool(first.session.tuned) and plain.engine.tuning_runs
         for index in range(0 if tuned_first else 1, configs):
             yield replace(plain, engine=replace(plain.engine, config_index=index, tuning_runs=False))
+        if first.session.signals:
+            yield replace(plain, engine=replace(plain.engine, reverse_order=True))
         if not self.rig.device.emulated:
             yield from [plain] * _REPEATS_ON_HARDWARE
 
@@ -150,7 +152,7 @@ class Trial:
             self._save(values, first, None)
             return _outcome([first], list(first.faults))
         runs = [first, *(self._run(values, each) for each in self._further_conditions(first))]
-        masked = [self._run(values, _poisoning_loads(run)) for run in self._worth_poisoning(runs)]
+        masked = [self._run(values, each) for run in self._worth_poisoning(runs) for each in _poisoning_loads(run)]
         redrawn = self._draw(1) if self.variation is None else None
 
         with prepare(self.rig, self.case, values, replace(conditions, poison=1), self.seed) as call:
@@ -158,7 +160,7 @@ class Trial:
             runs.append(call.launch())
             relaunch = Relaunch(call, runs[-1], redrawn) if self.variation is None and not runs[-1].faults else None
             golden = Golden(call, planned, with_gradients=self._compares_gradients)
-            oracle = Oracle(golden, first.changed)
+            oracle = Oracle(golden, {*first.changed, *(self.declared.changed if self.declared else ())})
             failed = next((run for run in runs if not oracle.accepts(run)), None)
             if relaunch is not None and failed is None:
                 relaunch.consult_golden()
@@ -188,9 +190,12 @@ class Trial:
             )
 
 
-def _poisoning_loads(run: Run) -> Conditions:
+def _poisoning_loads(run: Run) -> Iterator[Conditions]:
     loads = frozenset(run.session.undefined_loads)
-    return replace(run.conditions, engine=replace(run.conditions.engine, poisoned_loads=loads))
+    for negative in (False, True):
+        yield replace(
+            run.conditions, engine=replace(run.conditions.engine, poisoned_loads=loads, negative_poison=negative)
+        )
 
 
 def _outcome(runs: list[Run], findings: list[Finding]) -> Outcome:
@@ -199,10 +204,11 @@ def _outcome(runs: list[Run], findings: list[Finding]) -> Outcome:
     return Outcome(
         findings=(*findings, *notes),
         kernels=frozenset().union(*(session.kernels for session in sessions)),
+        changed=frozenset(runs[0].changed),
         tuned_kernels=len(sessions[0].tuned),
         block_sizes=frozenset().union(*(session.block_sizes for session in sessions)),
         thresholds=frozenset().union(*(session.thresholds for session in sessions)),
-        tf32_dots=tuple(sorted(frozenset().union(*(session.tf32_dots for session in sessions)))),
+        excuses=tuple(excuses(sessions)),
     )
 
 

@@ -59,6 +59,8 @@ class OpMode(TorchDispatchMode):
     def __torch_dispatch__(
         self, func: Any, types: tuple[type, ...], args: Arguments = (), kwargs: Keywords | None = None
     ) -> Any:
+        if any(kind.__module__.startswith("torch._subclasses") for kind in types):
+            return func(*args, **kwargs or {})  # Fake and functional tensors belong to modes beneath this one.
         if any(kind is not Tensor and kind is not torch.nn.Parameter for kind in types):
             return NotImplemented  # The subclass unwraps itself, and its plain ops come back here.
         kwargs = kwargs or {}

@@ -81,7 +81,8 @@ def _poison(flat: Tensor, variant: int) -> None:
     elif not flat.is_floating_point() or flat.dtype is torch.float4_e2m1fn_x2:
         flat.view(torch.uint8).fill_(_BYTES[variant])
     elif variant == 0:
-        flat.fill_(torch.nan)
+        # Atomic minima and maxima compare bits as integers: this NaN wins the one, and variant 1 the other.
+        flat.fill_(-torch.nan)
     else:
         flat.fill_(_huge(flat.dtype))
         flat[1::2].fill_(-_huge(flat.dtype))

@@ -145,8 +145,10 @@ class Check:
 
     def _take(self, exploration: Exploration) -> None:
         self._cases += exploration.cases
-        if exploration.declined:
-            self._not_checked.append(f"generated cases that the golden or the op cannot take ({exploration.declined})")
+        if declined := exploration.declined:
+            self._not_checked.append(
+                f"generated cases that the golden or the op cannot take ({len(declined)}, first {declined[0]})"
+            )
         for variation, finding in exploration.failures:
             request = replace(exploration.request, variation=variation)
             self._add([finding], finding.case, request.index, variation)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
-from kassay.judge.cases import LAYOUTS, VALUES, Outcome, Variation
+from kassay.judge.cases import INAPPLICABLE, LAYOUTS, VALUES, Outcome, Variation
 from kassay.judge.dimensions import Dimensions
 from kassay.judge.generated import Generator
 from kassay.results import CaseResult, Finding, Verdict
@@ -26,7 +26,8 @@ class Exploration:
         )
         self.cases: list[CaseResult] = []
         self.failures: list[tuple[Variation, Finding]] = []
-        self.declined = 0
+        self.declined: list[str] = []
+        """Each case that was not judged, with the reason."""
 
     def explore(self) -> None:
         """Layouts and values are tried at sizes that have passed, so that each failure has one reason."""
@@ -61,7 +62,7 @@ class Exploration:
         passed: list[Variation] = []
         seen: dict[object, int] = {}
         for variation in variations:
-            self._progress(f"Generated case {len(self.cases) + self.declined + 1}")
+            self._progress(f"Generated case {len(self.cases) + len(self.declined) + 1}")
             outcome = self._run(variation)
             fault = self._fault(outcome)
             # In whatever way views fail, it is because strides or offsets are mishandled.
@@ -115,9 +116,9 @@ class Exploration:
         return variation, self._fragile(variation, fault)
 
     def _record(self, variation: Variation, outcome: Outcome, fault: Finding | None) -> None:
-        if outcome.declined:
-            self.declined += 1
-        else:
+        if outcome.declined not in ("", INAPPLICABLE):
+            self.declined.append(f"{variation}: {outcome.declined.splitlines()[0][:120]}")
+        elif not outcome.declined:
             verdict = Verdict.PASSED if fault is None else Verdict.FRAGILE
             self.cases.append(CaseResult(labels=self._labels(variation), verdict=verdict, generated=True))
 

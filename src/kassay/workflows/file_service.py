@@ -15,6 +15,7 @@ from kassay.judge.rig import seed_generators
 from kassay.judge.tampering import TorchFunctions
 from kassay.operators.operator_file import load_operator_file
 from kassay.targets import find_target
+from kassay.tracing.poison import poisoned
 from kassay.workflows.local import LocalExaminer, imported_sources
 from kassay.workflows.options import CheckOptions, Outline, Request
 
@@ -40,7 +41,8 @@ class Service:
         sys.argv = [str(self._path)]
         before, functions = set(imported_sources()), TorchFunctions()
         seed_generators(device, self._options.seed)
-        operator = load_operator_file(self._path)
+        with poisoned(0):  # A workspace that the file makes once is fresh memory too.
+            operator = load_operator_file(self._path)
         sources = {str(self._path), *imported_sources()} - before
         self._examiner = LocalExaminer(
             operator, device, self._options, functions, sources=sources, announce=self._announce

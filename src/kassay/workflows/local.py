@@ -66,13 +66,21 @@ class LocalExaminer:
         self._declared = self._make_cases()
         self._cases = tuple(map(Case.of, self._declared))
 
+    @property
+    def rig(self) -> Rig:
+        return self._rig
+
+    @property
+    def declared(self) -> Sequence[OperatorCase]:
+        return self._declared
+
     def outline(self) -> Outline:
         operator, device = self._rig.operator, self._rig.device
         where = device.platform()
         return Outline(
             name=operator.name,
             cases=self._cases,
-            limits=_limits(operator.domain, self._cases),
+            limits=_limits(operator.domain, self._cases, gradients=operator.gradients),
             platform=replace(where, versions={**versions(), **where.versions}),
             not_checked=device.not_checked,
             sources=self._sources,
@@ -129,7 +137,7 @@ def _invalid_on_failure() -> Iterator[None]:
         raise UsageError(where + failure.finding.message) from failure
 
 
-def _limits(domain: Domain, cases: Sequence[Case]) -> Limits:
+def _limits(domain: Domain, cases: Sequence[Case], *, gradients: bool) -> Limits:
     sizes: dict[str, Sequence[int]] = {}
     for label, allowed in domain.sizes.items():
         if not any(label in case.labels for case in cases):
@@ -142,7 +150,7 @@ def _limits(domain: Domain, cases: Sequence[Case]) -> Limits:
     values = list(VALUES if domain.values is None else domain.values)
     require_known(layouts, LAYOUTS, "DOMAIN.layouts")
     require_known(values, VALUES, "DOMAIN.values")
-    return Limits(sizes=sizes, layouts=layouts, values=values)
+    return Limits(sizes=sizes, layouts=[each for each in layouts if gradients or each != "expanded"], values=values)
 
 
 def imported_sources() -> list[str]:

@@ -155,3 +155,16 @@ def test_masked_lanes_with_no_other_are_zero_until_poisoned(session):
 
 def test_a_grid_that_a_gpu_refuses_is_refused(fault):
     assert "65535" in fault(lambda: count[(1, 65536)](torch.zeros(1, dtype=torch.int32), 0))[0].message
+
+
+@triton.jit
+def walk_rows(y, rows, stride):
+    offsets = tl.arange(0, 16)
+    for _ in range(rows):
+        tl.store(y + offsets, 1)
+        offsets += stride
+
+
+def test_an_offset_summed_in_a_loop_gets_the_note_too(session):
+    walk_rows[(1,)](torch.zeros(4, 16), 4, 16)
+    assert [note.kind for note in session.findings] == ["offset-limit"]

@@ -160,7 +160,7 @@ def _load(lowering: Lowering, op: Op, pointers: Tile, mask: Tile | None = None, 
 
 
 def _undefined(access: _Access, rows: _Rows) -> Vec:
-    """What masked-off lanes hold with no `other`. An infinity spoils a sum, a maximum and a product by 0."""
+    """What masked-off lanes hold with no `other`. An infinity spoils a sum, an extreme and a product by 0."""
     code, thread, element = access.code, access.lowering.thread, access.element
     with (
         code.when(~thread.site_has(access.site, SiteFlag.HAD_MASKED_LANES)),
@@ -172,6 +172,7 @@ def _undefined(access: _Access, rows: _Rows) -> Vec:
     if isinstance(element, FloatFormat):
         number = code.constant(F32, math.inf if element.bits > 8 else math.nan)
         poison = encode(number, element).view(INTEGERS[element.bits]).to(I64)
+    poison |= thread.site_has(access.site, SiteFlag.NEGATIVE).to(I64) << 8 * access.size - 1
     return thread.site_has(access.site, SiteFlag.POISONED).select(poison, 0)
 
 

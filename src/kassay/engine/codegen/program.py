@@ -38,8 +38,11 @@ def _build_loop(code: Code) -> None:
         leave.unless(first < launch["programs"])
         with code.loop(launch["batch"].at_most(launch["programs"] - first)) as offset:
             thread.check(launch.field("stop").load_shared())
-            worker.field("program").store(first + offset)
-            worker.field("segment").store(launch["first_segment"] + first + offset)
+            turn, wave = first + offset, launch["wave"]
+            place = turn.binary("urem", wave)
+            program = (turn - place + wave).at_most(launch["programs"]) - 1 - place
+            worker.field("program").store(program)
+            worker.field("segment").store(launch["first_segment"] + program)
             worker.field("known_count").store(code.index(0))
             thread.check(code.call("program", I64, worker.address))
     code.finish(0)

@@ -90,7 +90,8 @@ def marking_exact(scalar_constant: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _print_module(module: Any, metadata: dict[str, Any]) -> str:
-    metadata.update(name=module.get_entry_func_name(), shared=0, warp_size=32)
+    # The use of shared memory is not known, but host code divides by it.
+    metadata.update(name=module.get_entry_func_name(), shared=1024, warp_size=32)
     metadata.update(global_scratch_size=0, global_scratch_align=1, profile_scratch_size=0, profile_scratch_align=1)
     _rewrite_to_pointers(module)
     # The bindings cannot ask for the generic form, but MLIR falls back to it for a module that does not verify, as

@@ -34,6 +34,7 @@ def tuner_patches() -> Iterator[tuple[object, str, object]]:
     yield Autotuner, "prune_configs", prune_configs
     yield Autotuner, "_bench", lambda *args, **kwargs: list(_TIMINGS)
     yield Autotuner, "do_bench", _hiding("do_bench", lambda tuner: _launch_twice)
+    yield Autotuner, "pre_hook", _hiding("pre_hook", _reset_hook)
     yield Autotuner, "cache_results", _hiding("cache_results", lambda tuner: False)
     yield Autotuner, "cache", _hiding("cache", lambda tuner: OPEN[-1].caches.setdefault(tuner, {}))
 
@@ -48,6 +49,11 @@ def library_patches() -> Iterator[tuple[object, str, object]]:
 def _hiding(name: str, get: Callable[[Any], object]) -> property:
     """Hides an instance's attribute from readers. What is assigned meanwhile is there when the property is gone."""
     return property(get, lambda owner, value: vars(owner).update({name: value}))
+
+
+def _reset_hook(tuner: Any) -> object:
+    """A call that finds its config in the cache resets nothing."""
+    return vars(tuner)["pre_hook"] if current().options.tuning_runs else lambda *args, **kwargs: None
 
 
 def _launch_twice(launch: Callable[[], None], quantiles: object) -> list[float]:

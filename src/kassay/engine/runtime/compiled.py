@@ -1,7 +1,7 @@
 """A kernel's machine code in each arithmetic, with what its launches need to know about it."""
 
 import ctypes
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -9,8 +9,10 @@ from weakref import WeakKeyDictionary
 from kassay.engine.abi import SiteFlag
 from kassay.engine.accesses import Accesses, polls, synchronises
 from kassay.engine.codegen.arithmetic import ARITHMETICS, TF32
+from kassay.engine.codegen.lowering import Observer
 from kassay.engine.codegen.overflow import spoil_wrapped_pointers
 from kassay.engine.codegen.program import build_kernel
+from kassay.engine.codegen.scalars import ExactScalars, host_like_ops
 from kassay.engine.ir import Kernel, Op
 from kassay.engine.offsets import narrow_offsets
 from kassay.engine.runtime.machine import cached_object, link
@@ -25,6 +27,7 @@ class Variant:
     arithmetic: str
     checks: bool
     watches_offsets: bool
+    exact_scalars: bool
 
 
 @cache
@@ -34,9 +37,10 @@ def routines(checks: bool) -> Any:
 
 class Executable:
     def __init__(self, kernel: Kernel, variant: Variant) -> None:
-        observers = [spoil_wrapped_pointers] if variant.watches_offsets else []
+        observers: list[Observer] = [spoil_wrapped_pointers] if variant.watches_offsets else []
+        observers += [ExactScalars(kernel)] if variant.exact_scalars else []
         build = partial(build_kernel, kernel=kernel, arithmetic=ARITHMETICS[variant.arithmetic], observers=observers)
-        image = cached_object(f"{kernel.digest} {variant.arithmetic} {variant.watches_offsets}", build)
+        image = cached_object(f"{kernel.digest} {replace(variant, checks=False)}", build)
         self._library = link(
             image, ("run", "scratch_bytes"), {name: routines(variant.checks)[name] for name in ROUTINES}
         )
@@ -53,10 +57,12 @@ class Compiled:
         self.site_flags = bytes(SiteFlag.ATOMIC * op.name.startswith("tt.atomic") for op in ops)
         self.undefined_loads = [site for site, op in enumerate(ops) if op.name == "tt.load" and len(op.operands) == 2]
         self.synchronises = any(map(synchronises, ops))
+        self.scalar_signals = not any(op.operands[0].type.shape for op in self.accesses.signals)
         self.can_wait = any(map(polls, ops))
         self.may_not_end = any(op.name == "scf.while" for op in ops)
         self.prints = any(op.name == "tt.print" for op in ops)
         self.tf32_dots = {op.line for op in ops if _is_tf32(op)}
+        self.scalar_differences = {op.line for op in host_like_ops(kernel) if op.name in ("arith.addf", "arith.subf")}
         self.block_sizes = {op.results[0].type.count for op in ops if op.name == "tt.make_range"}
         self.thresholds = {number for op in ops if op.name in _THRESHOLD_OPS for number in _constants(op)}
         self.narrow_offsets = [(x, self.accesses.arguments_behind(x.pointer)) for x in narrow_offsets(kernel)]

@@ -32,6 +32,8 @@ _ONE_AT_A_TIME = threading.RLock()
 
 def launch(kernel: Kernel, grid: Grid, arguments: Sequence[Any], session: Session, *, debug: bool) -> None:
     grid = (int(grid[0]), int(grid[1]), int(grid[2]))
+    if session.options.rewrite_launch is not None:
+        kernel, arguments = session.options.rewrite_launch(kernel, arguments)
     with _ONE_AT_A_TIME, torch._C.DisableTorchFunction():
         try:
             _check_grid(kernel, grid)
@@ -70,7 +72,7 @@ class _Run:
         self.sites = ctypes.create_string_buffer(self.compiled.site_flags)
         for site in self.compiled.undefined_loads if options.poisoned_loads else ():
             if self.compiled.ops[site].line in options.poisoned_loads:
-                self.sites[site] = bytes([SiteFlag.POISONED])
+                self.sites[site] = bytes([SiteFlag.POISONED | SiteFlag.NEGATIVE * options.negative_poison])
         self.launch = Launch(
             ctypes.addressof(self.words),
             self.regions.address,
@@ -81,6 +83,7 @@ class _Run:
             tf32_mask=-(2**13) if self.uses_tf32 else -1,
             asserts=options.checks or debug,
             host=_HOST_ADDRESS,
+            wave=options.target.multiprocessors if options.reverse_order else 1,
             first_segment=_Run.next_segment,
         )
         self.faults = Faults(self.compiled.ops, self.regions, grid)
@@ -98,13 +101,14 @@ class _Run:
             return
         # An offset can wrap and still land inside a storage only if the storage is that large.
         is_large = options.checks and any(x.size >= x.element_bytes << 31 for x in regions.arguments)
-        executable = facts.executable(self.kernel, Variant(options.arithmetic, options.checks, is_large))
+        exact_scalars = options.exact_scalars and bool(facts.scalar_differences)
+        executable = facts.executable(self.kernel, Variant(options.arithmetic, options.checks, is_large, exact_scalars))
         if options.arithmetic == "wide":
             regions.add_wide_shadows()
         if options.checks:
             regions.confine_stores()
             if self.launch.programs > 1:
-                regions.add_race_shadows()
+                regions.add_race_shadows(scalar_signals=facts.scalar_signals)
         _Run.current = self
         try:
             if facts.can_wait:
@@ -127,11 +131,14 @@ class _Run:
         session.launches += 1
         for number in facts.accesses.stores.keys() & self.tensors.keys() if session.options.checks else ():
             session.stores.setdefault(self.tensors[number].base, set()).update(facts.accesses.stores[number])
+        if self.launch.programs > 1:
+            session.signals.update(op.line for op in facts.accesses.signals)
         if self.kernel.digest in session.kernels:
             return
         session.kernels[self.kernel.digest] = self.kernel.line
         session.block_sizes |= facts.block_sizes
         session.thresholds |= facts.thresholds
+        session.scalar_differences |= facts.scalar_differences
         if self.uses_tf32 and session.options.arithmetic == "native":
             session.tf32_dots |= facts.tf32_dots
         if session.options.checks:
@@ -162,7 +169,7 @@ class _Run:
                 argument, offset = self.regions.find(details[0])
                 assert argument is not None
                 acquires = any(result in self.compiled.accesses.used for result in op.results)
-                self.signals.meet(worker, argument.base + offset, acquires=acquires, releases=op.name != "tt.load")
+                self.signals.meet(worker, op, argument.base + offset, acquires=acquires)
             case Event.WAIT if not self.turns.yield_turn():
                 unstarted = self.launch.programs - self.launch.next_program
                 raise KernelError(faults.deadlock(op, program, self.turns.resident, unstarted))

@@ -14,8 +14,6 @@ from typing import Any
 import llvmlite
 from llvmlite import binding, ir
 
-import kassay
-
 _LLVM = threading.RLock()
 """LLVM's context serves one thread at a time."""
 _LIBRARY_NUMBERS = itertools.count()
@@ -52,7 +50,7 @@ def _linker() -> Any:
 @cache
 def generator_digest() -> bytes:
     """Of everything but the kernel that decides its machine code."""
-    root = Path(kassay.__file__).parent
+    root = Path(__file__).parents[2]
     sources = [path.read_bytes() for name in ("engine", "numerics") for path in sorted((root / name).rglob("*.py"))]
     return hashlib.sha256(b"".join(sources) + f"{llvmlite.__version__} {_features()}".encode()).digest()
 

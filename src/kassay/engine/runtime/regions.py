@@ -129,7 +129,7 @@ class Regions:
                 ] = 1
                 record.permitted, record.watched = permitted.ctypes.data, 1
 
-    def add_race_shadows(self) -> None:
+    def add_race_shadows(self, *, scalar_signals: bool) -> None:
         storages: dict[int, list[tuple[Region, Argument]]] = defaultdict(list)
         uses: dict[int, Use] = defaultdict(lambda: Use.NONE)
         for record, argument in zip(self.records, self.arguments, strict=True):
@@ -152,6 +152,9 @@ class Regions:
         for record, shift, writers, readers in places:
             record.watched, record.cell_shift, record.writers = 1, shift, address + writers
             record.readers = 0 if readers is None else address + readers
+        # Tiles of counters that only hand out places to store to order nothing, and are too many to follow.
+        if not (scalar_signals or self.reads_own_writes):
+            return
         for record, argument in zip(self.records, self.arguments, strict=True):
             if Use.SIGNAL in uses[argument.base]:
                 record.watched = record.is_signal = 1

@@ -4,6 +4,7 @@ import ctypes
 from collections import defaultdict
 
 from kassay.engine.abi import Worker
+from kassay.engine.ir import Op
 
 
 class Signals:
@@ -14,6 +15,7 @@ class Signals:
         self._later_segments: list[int] = []
         self._released: dict[int, int] = defaultdict(int)
         self._known: dict[int, tuple[int, int, bytes]] = {}
+        self._latest: tuple[int, Op] | None = None
 
     @property
     def segments(self) -> int:
@@ -23,17 +25,20 @@ class Signals:
         number = segment - self._first
         return number if number < self._programs else self._later_segments[number - self._programs]
 
-    def meet(self, worker: Worker, address: int, *, acquires: bool, releases: bool) -> None:
+    def meet(self, worker: Worker, op: Op, address: int, *, acquires: bool) -> None:
         thread = ctypes.addressof(worker)
         program, known, _ = self._known.get(thread, (None, 0, b""))
         known = known if program == worker.program else 0
         if acquires:
             known |= self._released[address]
-        if releases:
+        if op.name != "tt.load":
             known |= 1 << (worker.segment - self._first)
+            # A segment for each element of a tile would be too many. Releasing a little more can only hide a race.
+            if not op.operands[0].type.shape or self._latest != (worker.program, op):
+                worker.segment = self._first + self.segments
+                self._later_segments.append(worker.program)
             self._released[address] |= known
-            worker.segment = self._first + self.segments
-            self._later_segments.append(worker.program)
+        self._latest = (worker.program, op)
         bits = known.to_bytes(known.bit_length() // 8 + 1, "little")
         self._known[thread] = (worker.program, known, bits)
         worker.known, worker.known_count = ctypes.cast(ctypes.c_char_p(bits), ctypes.c_void_p).value, known.bit_length()
