@@ -37,6 +37,23 @@ class SourceLine:
         return f"{Path(self.file).name}:{self.line}"
 
 
+@dataclass(frozen=True)
+class Remark:
+    """What was seen on one line."""
+
+    line: SourceLine
+    text: str
+
+
+@dataclass(frozen=True)
+class Edit:
+    """Another text for one line."""
+
+    line: SourceLine
+    old: str
+    new: str
+
+
 @dataclass(frozen=True, kw_only=True)
 class Finding:
     """One cause and its evidence. A note is a finding whose verdict is `passed`."""
@@ -46,6 +63,9 @@ class Finding:
     message: str
     case: Mapping[str, object] = field(default_factory=dict)
     suspects: tuple[SourceLine, ...] = ()
+    remarks: tuple[Remark, ...] = ()
+    edit: Edit | None = None
+    """One that cures every declared case, and this one."""
     other_cases: tuple[Mapping[str, object], ...] = ()
     """Further cases that show the same cause."""
     repeat: str = ""

@@ -15,7 +15,7 @@ def test_sizes_include_one_the_edges_of_a_block_and_several_blocks():
 
 def test_sizes_stay_in_the_domain():
     variations = generator(4, 256, {"WIDTH": range(64, 10**12, 64), "ROWS": (4,)}).sizes()
-    assert {tuple(variation.sizes.items()) for variation in variations} == {(("WIDTH", 64),), (("WIDTH", 128),)}
+    assert {tuple(variation.sizes.items()) for variation in variations} == {(("WIDTH", w),) for w in (64, 128, 8192)}
 
 
 def test_cases_made_from_a_huge_one_are_small():

@@ -76,6 +76,7 @@ class Event(IntEnum):
     PRINT = 5  # operand, buffer
     SIGNAL = 6  # pointer
     WAIT = 7
+    RECORD = 8  # buffer
 
 
 HOST_CALL = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * 7)

@@ -56,10 +56,11 @@ class Accesses:
     def __init__(self, kernel: Kernel) -> None:
         ops = list(kernel.body.walk())
         self._numbers = {value: number for number, value in enumerate(kernel.body.arguments)}
-        self._sources: dict[Value, list[Value]] = defaultdict(list)
+        self.sources: dict[Value, list[Value]] = defaultdict(list)
+        """The values that each one may come from directly."""
         for op in ops:
             for value, source in _flows(op):
-                self._sources[value].append(source)
+                self.sources[value].append(source)
         self.used = {value for op in ops for value in op.operands}
         self.used.update(value for op in ops for region in op.regions for value in region.results)
         conditions = [op.regions[0].results[0] for op in ops if op.name == "scf.while"]
@@ -88,7 +89,7 @@ class Accesses:
         """Some values, and all that they may come from."""
         seen, pending = set(values), list(values)
         while pending:
-            fresh = set(filter(follows, self._sources[pending.pop()])) - seen
+            fresh = set(filter(follows, self.sources[pending.pop()])) - seen
             seen |= fresh
             pending += fresh
         return seen

@@ -8,9 +8,11 @@ Ops keep TTIR's names, operands, regions and attributes, as its generic form pri
 - A block has no terminator: what it yields is `Block.results`. The first region of `scf.while` yields the condition
   and then the forwarded values. `scf.if` always has two regions.
 - Ops with no effect whose results are unused are gone, as on a GPU, and so are barriers.
+- `kassay.record` hands its operand, if it has one, to the session's recorder under the number `point`.
 """
 
-from collections.abc import Iterator
+import hashlib
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from math import prod
 from typing import Any
@@ -89,3 +91,33 @@ class Kernel:
     """Its arguments are the launch's scalars and pointers, flattened, without the constexprs."""
     digest: str
     """A hash of all that decides the machine code. Files, lines and names do not."""
+    constants: Mapping[str, int | float] = field(default_factory=dict)
+    """The numbers that it was compiled for, by the names of their parameters."""
+    unpruned: "Callable[[], Kernel] | None" = None
+    """Gives the kernel with its unused values still in place."""
+
+    @property
+    def whole(self) -> "Kernel":
+        return self if self.unpruned is None else self.unpruned()
+
+
+def digest(body: Block) -> str:
+    numbers: dict[Value, int] = {}
+
+    def define(values: list[Value]) -> list[Type]:
+        for value in values:
+            numbers[value] = len(numbers)
+        return [value.type for value in values]
+
+    def use(values: list[Value]) -> list[int]:
+        return [numbers[value] for value in values]
+
+    def describe(block: Block) -> object:
+        arguments = define(block.arguments)
+        ops = [
+            (op.name, use(op.operands), op.attributes, [describe(each) for each in op.regions], define(op.results))
+            for op in block.ops
+        ]
+        return arguments, ops, use(block.results)
+
+    return hashlib.sha256(repr(describe(body)).encode()).hexdigest()

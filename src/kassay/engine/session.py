@@ -32,6 +32,10 @@ class EngineOptions:
     negative_poison: bool = False
     rewrite_launch: Callable[[Kernel, Sequence[Any]], tuple[Kernel, Sequence[Any]]] | None = None
     """Gives the kernel and the arguments to run in place of those of a launch."""
+    recorder: Callable[[int, int, Any, Sequence[int]], object] | None = None
+    """Takes what `kassay.record` hands over: its point, the program, int64 words, and the address of each region."""
+    launch_seconds: float | None = None
+    """A launch that runs for longer is ended."""
 
 
 @dataclass

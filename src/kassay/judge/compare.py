@@ -10,6 +10,7 @@ from torch import Tensor
 
 from kassay.judge.expectations import Assessment, Codes, Floats, numbers, same
 from kassay.judge.outputs import Mismatch, as_tensor, leaves, pair
+from kassay.judge.pattern import pattern
 from kassay.judge.reference import Reference
 from kassay.judge.yardstick import LIMIT, rms
 from kassay.results import Finding, Verdict
@@ -193,7 +194,12 @@ class _Output:
                 f"{self.path} differs a little from the golden. {evidence}. That may be the golden's own rounding, "
                 f"which cannot be measured in float64 because {why}. Give --atol and --rtol."
             )
-        return Finding(kind=kind, verdict=verdict, message=message)
+        return Finding(kind=kind, verdict=verdict, message=f"{message}\n{self._pattern()}".rstrip())
+
+    def _pattern(self) -> str:
+        noise = torch.finfo(self.tensor.dtype).eps if self.tensor.is_floating_point() else 0.0
+        wrong, given, target = (each.cpu().numpy() for each in (self.assessment.wrong, self.given, self.target))
+        return pattern(wrong, given, target, noise)
 
     def _is_in_doubt(self) -> bool:
         expectation, ratios = self.expectation, self.assessment.ratios

@@ -75,9 +75,9 @@ class Generator:
             for each in chosen[:_THRESHOLD_CASES]
         ]
 
-    def modest(self) -> Mapping[str, int]:
-        """The declared sizes, cut down if they are large."""
-        return self._fitted({})
+    def modest(self, elements: int = _ELEMENTS) -> Mapping[str, int]:
+        """The declared sizes, cut down if the inputs have more elements than this."""
+        return self._fitted({}, elements)
 
     def shrink(self, failing: Variation, fails: Callable[[Variation], bool]) -> Variation:
         """A smaller variation that still `fails`, found in a fixed number of steps."""
@@ -110,12 +110,12 @@ class Generator:
                 size = _nearest(self.limits.sizes[label], size)
         return size
 
-    def _fitted(self, sizes: Mapping[str, int]) -> dict[str, int]:
+    def _fitted(self, sizes: Mapping[str, int], elements: int = _ELEMENTS) -> dict[str, int]:
         """`sizes`, with the largest of the others halved until the inputs are small. Unchanged ones are left out."""
         free = self.dimensions.free
         chosen = {name: sizes.get(name, dimension.size) for name, dimension in free.items()}
         others = [name for name in free if name not in sizes] or list(free if len(sizes) > 1 else ())
-        while self.dimensions.resized(chosen).elements > _ELEMENTS:
+        while self.dimensions.resized(chosen).elements > elements:
             halved = {name: self._allowed(free[name], chosen[name] // 2 | chosen[name] & 1) for name in others}
             others = [name for name in others if 2 <= halved[name] < chosen[name]]
             if not others:

@@ -117,6 +117,12 @@ class Oracle:
     def accepts(self, run: Run) -> bool:
         return not any(finding.verdict.exit_code() for finding in self.judge(run))
 
+    def yardsticks(self, run: Run) -> float | None:
+        """The largest error of any result, or None if none is measured in yardsticks."""
+        figures = compare(self.both_sides(run)[0], self._reference).figures
+        errors = [error for each in figures for error in (each.rms_yardsticks, each.worst_yardsticks)]
+        return max((error for error in errors if error is not None), default=None)
+
     def both_sides(self, run: Run) -> tuple[object, object]:
         """The op's results and the golden's, in one form."""
         if run.faults:

@@ -44,7 +44,7 @@ class Trial:
         if (shortage := self._memory_shortage()) is not None:
             return Outcome(declined=shortage.message) if self.variation else Outcome(findings=(shortage,))
         try:
-            values = self._draw(0)
+            values = self.draw()
             if values is None:
                 return Outcome(declined=INAPPLICABLE)
             if self.variation is not None and not self._golden_takes(values):
@@ -71,7 +71,8 @@ class Trial:
         )
         return Finding(kind="too-large", verdict=Verdict.UNCHECKED, message=message)
 
-    def _draw(self, number: int) -> Snapshot | None:
+    def draw(self, number: int = 0) -> Snapshot | None:
+        """The inputs, or None if the variation applies to none of them."""
         rig = self.rig
         seed_generators(self.rig.device, self.seed + number)
         with rig.stage("input_factory" if rig.operator.input_factory else "Making the inputs"):
@@ -90,13 +91,20 @@ class Trial:
             values = Snapshot(varied)
         return values
 
+    def oracle(self, values: Snapshot) -> Oracle:
+        """A judge for runs that only explain a failure."""
+        with prepare(self.rig, self.case, values, self._conditions(exact=True), self.seed) as call:
+            planned = call.values
+            changed = call.launch().changed
+            return Oracle(Golden(call, planned, with_gradients=self.compares_gradients), changed)
+
     def _golden_takes(self, values: Snapshot) -> bool:
         with prepare(self.rig, self.case, values, self._conditions(exact=False), self.seed) as call:
-            survey = Golden(call, call.values, with_gradients=self._compares_gradients).survey()
+            survey = Golden(call, call.values, with_gradients=self.compares_gradients).survey()
         return survey.finite or not (self.declared is None or self.declared.finite)
 
     @property
-    def _compares_gradients(self) -> bool:
+    def compares_gradients(self) -> bool:
         """Where values tie or are zero, a maximum or a norm has many right gradients."""
         return self.rig.operator.gradients and (
             self.variation is None or self.variation.values not in ("tied", "zeros")
@@ -153,13 +161,13 @@ class Trial:
             return _outcome([first], list(first.faults))
         runs = [first, *(self._run(values, each) for each in self._further_conditions(first))]
         masked = [self._run(values, each) for run in self._worth_poisoning(runs) for each in _poisoning_loads(run)]
-        redrawn = self._draw(1) if self.variation is None else None
+        redrawn = self.draw(1) if self.variation is None else None
 
         with prepare(self.rig, self.case, values, replace(conditions, poison=1), self.seed) as call:
             planned = call.values
             runs.append(call.launch())
             relaunch = Relaunch(call, runs[-1], redrawn) if self.variation is None and not runs[-1].faults else None
-            golden = Golden(call, planned, with_gradients=self._compares_gradients)
+            golden = Golden(call, planned, with_gradients=self.compares_gradients)
             oracle = Oracle(golden, {*first.changed, *(self.declared.changed if self.declared else ())})
             failed = next((run for run in runs if not oracle.accepts(run)), None)
             if relaunch is not None and failed is None:

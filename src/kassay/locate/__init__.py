@@ -1,1 +1,1 @@
-"""Tell rounding from a different formula."""
+"""Tell rounding from a different formula, and name the line at fault."""

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from kassay.errors import CaseFailed
+from kassay.judge.pattern import pattern
 from kassay.locate.gaps import Gap, Mask, Movement, Values
 from kassay.numerics.constants import Reading
 from kassay.results import Finding, Verdict
@@ -68,14 +69,18 @@ Side = Callable[[Nudge], Observation]
 """Runs one side on the case's inputs. It raises `CaseFailed` if that fails."""
 
 
-def decide(first: Side, second: Side) -> Finding:
-    """`passed` is the same formula, `wrong` a different one, and `unchecked` undecided."""
+def decide(first: Side, second: Side, *, allowance: float = 0.0, explain_all: bool = True) -> Finding:
+    """`passed` is the same formula, `wrong` a different one, and `unchecked` undecided.
+
+    A relative gap under `allowance` is at most a note, and without `explain_all` it is not looked into.
+    """
     ours, theirs = first(Nudge()), second(Nudge())
     if mismatch := _mismatch(ours, theirs):
         return _different("structure", mismatch)
     gaps = [Gap(name, values, theirs.values[name]) for name, values in ours.values.items() if name in theirs.values]
     try:
-        findings = _explain([gap for gap in gaps if gap.open.any()], first, second, _narrowness(ours, theirs))
+        unsettled = [gap for gap in gaps if gap.open.any() and (explain_all or gap.relative(gap.open) > allowance)]
+        findings = _explain(unsettled, first, second, _narrowness(ours, theirs), allowance)
     except CaseFailed as failure:
         if failure.finding.kind != "exception":
             raise
@@ -88,7 +93,7 @@ def decide(first: Side, second: Side) -> Finding:
         findings.insert(0, _undecided("opaque-op", f"{', '.join(sorted(opaque))} cannot run in float64."))
     if not any(gap.finite.any() for gap in gaps):
         findings.append(_undecided("nothing-compared", "Nothing was compared: the results hold no finite number."))
-    return max(findings, key=lambda each: (each.verdict.gravity, each.kind == "same-constants"), default=_SAME)
+    return max(findings, key=lambda each: (each.verdict.gravity, each.kind != _SAME.kind), default=_SAME)
 
 
 def _mismatch(ours: Observation, theirs: Observation) -> str:
@@ -112,7 +117,7 @@ def _narrowness(ours: Observation, theirs: Observation) -> float:
     return min(max(epsilons, default=0.0) * _NARROW_ROUNDINGS, 2.0**-4)
 
 
-def _explain(gaps: list[Gap], first: Side, second: Side, narrowness: float) -> list[Finding]:
+def _explain(gaps: list[Gap], first: Side, second: Side, narrowness: float, allowance: float) -> list[Finding]:
     if not gaps:
         return []
 
@@ -132,7 +137,7 @@ def _explain(gaps: list[Gap], first: Side, second: Side, narrowness: float) -> l
     if all(map(_is_noise, gaps, by_inputs)):
         return []
     by_constants = move(Nudge(constants=Reading(draw=draw)) for draw in draws[:_CONSTANT_DRAWS])
-    return [_weigh(*each, narrowness) for each in zip(gaps, by_inputs, by_constants, strict=True)]
+    return [_weigh(*each, narrowness, allowance) for each in zip(gaps, by_inputs, by_constants, strict=True)]
 
 
 def _unexplained(gap: Gap, movement: Movement, limit: float) -> Mask:
@@ -143,7 +148,7 @@ def _is_noise(gap: Gap, movement: Movement) -> bool:
     return not _unexplained(gap, movement, _FLOAT64_NOISE).any()
 
 
-def _weigh(gap: Gap, inputs: Movement, constants: Movement, narrowness: float) -> Finding:
+def _weigh(gap: Gap, inputs: Movement, constants: Movement, narrowness: float, allowance: float) -> Finding:
     if _is_noise(gap, inputs):
         return _SAME
     left = _unexplained(gap, inputs, _FLOAT64_NOISE) & _unexplained(gap, constants, _CONSTANT_NOISE)
@@ -155,8 +160,13 @@ def _weigh(gap: Gap, inputs: Movement, constants: Movement, narrowness: float) -
     stands_out = steady.sum() >= _FEW * left.sum() or gap.size[steady].max(initial=0.0) > _EXPLAINED * inputs.own.max()
     where = steady if stands_out else left
     evidence = f"{gap.relative(where):.1e} of the result in float64, in {gap.count(where)}: {gap.worst(where)}."
-    if stands_out and gap.relative(steady) > narrowness:
-        return _different("different-formula", f"A different formula, not rounding: the gap is still {evidence}")
+    if gap.relative(left) <= allowance and not gap.whole:
+        message = f"The formulas differ by less than float32 can show: {evidence}"
+        return Finding(kind="minute-gap", verdict=Verdict.PASSED, message=message) if stands_out else _SAME
+    if stands_out and gap.relative(steady) > max(narrowness, allowance * (not gap.whole)):
+        shape = pattern(left | gap.unlike, gap.first, gap.second, _CONSTANT_NOISE * gap.relative(steady))
+        message = f"A different formula, not rounding: the gap is still {evidence}\n{shape}"
+        return _different("different-formula", message.rstrip())
     if gap.relative(where) <= narrowness:
         cause = "Some values never reached float64 (from import time, NumPy or torch.tensor), which may explain"
         return _undecided("narrow-values", f"{cause} a gap of {evidence}")

@@ -1,5 +1,7 @@
 """The gap between two sides' values for one result, and how far nudges move it."""
 
+from collections.abc import Mapping
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -11,6 +13,7 @@ _OWN_ROUNDING = 2.0**-41
 """Of an element's own size: what long sums and library functions lose in float64."""
 _SHARED_ROUNDING = 2.0**-46
 """Of the size of the other elements: what is left where terms of that size cancel."""
+_TIGHTEST, _LOOSEST = 1e-11, 1e-6
 
 
 class Gap:
@@ -66,6 +69,44 @@ class Movement:
         """An element that stayed still by luck is given the usual movement of the others."""
         moved = self.own[self._gap.open]
         return np.maximum(self.own, np.median(moved) if moved.size else 0.0)
+
+
+class Goal:
+    """The golden's results, and how near an op must come to have lost the fault that it had."""
+
+    def __init__(self, golden: Mapping[str, Values], faulty: Mapping[str, Values] | None) -> None:
+        self._golden = golden
+        finite = {
+            name: np.abs(np.nan_to_num(values.astype(float), posinf=0, neginf=0)) for name, values in golden.items()
+        }
+        self._scales = {
+            name: np.maximum(own, np.median(own[own > 0]) if own.any() else 1) for name, own in finite.items()
+        }
+        gaps = [
+            (np.abs(_difference(ours, golden[name])) / self._scales[name]) for name, ours in self._shared(faulty or {})
+        ]
+        worst = max((float(gap.max(initial=0.0)) for gap in gaps), default=0.0)
+        is_gross = faulty is None or any(not np.isfinite(ours).all() for _, ours in self._shared(faulty))
+        self._share = _LOOSEST if is_gross else min(max(worst * 1e-3, _TIGHTEST), _LOOSEST)
+
+    def misses(self, results: Mapping[str, Values]) -> dict[str, Mask]:
+        """The wrong elements of each result. One that has the wrong shape is all wrong."""
+        misses = {name: np.ones(ours.shape, dtype=bool) for name, ours in results.items() if name in self._golden}
+        for name, ours in self._shared(results):
+            theirs = self._golden[name]
+            with np.errstate(all="ignore"):
+                near = (np.abs(ours - theirs) <= self._share * self._scales[name]) | (ours == theirs)
+            misses[name] = np.asarray(~(near | (np.isnan(ours) & np.isnan(theirs))))
+        return misses
+
+    def is_met(self, results: Mapping[str, Values]) -> bool:
+        has_all = all(name in results or name.startswith("the input") for name in self._golden)
+        return has_all and not any(each.any() for each in self.misses(results).values())
+
+    def _shared(self, results: Mapping[str, Values]) -> list[tuple[str, Values]]:
+        return [
+            (name, x) for name, x in results.items() if name in self._golden and x.shape == self._golden[name].shape
+        ]
 
 
 def _difference(first: Values, second: Values) -> Reals:

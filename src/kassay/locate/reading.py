@@ -1,7 +1,7 @@
 """`wide`, with the constants of torch ops and kernels read back, and a record of what stayed narrow."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from kassay.engine.ir import Kernel
-from kassay.engine.rereading import reread
+from kassay.engine.rewriting import reread
 from kassay.locate.equivalence import Table
 from kassay.numerics.constants import Reading
 from kassay.tracing.modes import Arguments, Keywords, tensors_in, untraced
@@ -37,6 +37,12 @@ class ReadingMode(WideMode):
         with untraced():
             self._note_tables(tensors_in(list(arguments)))
         return reread(kernel, self._read), [self._number(each) for each in arguments]
+
+    def receive(self, point: int, program: int, words: Any, bases: Sequence[int]) -> None:
+        """The engine's recorder, for the kernels that `rewrite_launch` has made hand over values."""
+
+    def see_results(self, tensors: Mapping[str, Tensor]) -> None:
+        """See a run's outputs, gradients and changed inputs."""
 
     def handle(self, op: Op, args: Arguments, kwargs: Keywords) -> Any:
         if op.route is Route.COMPUTE:

@@ -1,7 +1,7 @@
 """Run an operator's custom op or its golden whole in float64, on one case."""
 
-from collections.abc import Collection, Mapping
-from contextlib import nullcontext
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 
 import numpy
@@ -11,17 +11,14 @@ from torch import Tensor
 from kassay.engine.session import EngineOptions
 from kassay.errors import CaseFailed
 from kassay.judge.arguments import Allocator, Place, Snapshot, allocate, input_tensors, is_plain, tensors_of
-from kassay.judge.calls import Call, Conditions, prepare
-from kassay.judge.cases import Variation
-from kassay.judge.gradients import gradients, require_gradients
-from kassay.judge.inputs import make_inputs, vary
+from kassay.judge.calls import Call, Conditions, Run, prepare
+from kassay.judge.gradients import gradients
 from kassay.judge.outputs import as_tensor, leaves
 from kassay.judge.rig import Rig, seed_generators
 from kassay.judge.stages import CUSTOM_OP, GOLDEN
-from kassay.locate.equivalence import Nudge, Observation, decide
+from kassay.locate.equivalence import Nudge, Observation
 from kassay.locate.gaps import Values
 from kassay.locate.reading import ReadingMode
-from kassay.results import Finding
 from kassay.tracing.modes import untraced
 from kassay.tracing.shadows import has_shadow, round_into, shadow, shadow_storage
 from kassay.tracing.wide import wide_values
@@ -29,22 +26,6 @@ from operator_api import InputBundle, OperatorCase
 
 _Effects = tuple[object, Mapping[Place, Tensor], Mapping[Place, Tensor], Collection[Place]]
 """The output, the gradients, the changed inputs, and those of them that may be only scratch space."""
-
-
-def compare_formulas(rig: Rig, case: OperatorCase, values: Snapshot, seed: int) -> Finding:
-    """Whether the custom op computes its golden's formula on these inputs. It raises `CaseFailed` if a side fails."""
-    sides = Sides(rig, case, values, seed)
-    return decide(sides.custom_op, sides.golden)
-
-
-def draw_inputs(rig: Rig, case: OperatorCase, variation: Variation, seed: int) -> Snapshot | None:
-    """None if the variation applies to none of the inputs."""
-    seed_generators(rig.device, seed)
-    with rig.stage("input_factory" if rig.operator.input_factory else "Making the inputs"):
-        inputs = vary(rig.operator, make_inputs(rig.operator, case, rig.runtime), variation)
-    if inputs is not None and rig.operator.gradients:
-        require_gradients(inputs := Snapshot(inputs).copy())
-    return None if inputs is None else Snapshot(inputs)
 
 
 @dataclass(frozen=True)
@@ -57,31 +38,50 @@ class Sides:
     """Two ops need different ones, or else they agree on what neither writes."""
     names: Mapping[Place, str] = field(default_factory=dict)
     """What the other side calls the inputs."""
+    launch_seconds: float | None = None
+    _nudged: dict[Nudge, Snapshot] = field(default_factory=dict, init=False)
 
-    def custom_op(self, nudge: Nudge) -> Observation:
-        return self._observe(nudge, golden=False)
+    def custom_op(self, nudge: Nudge, mode: ReadingMode | None = None) -> Observation:
+        return self._observe(nudge, mode or ReadingMode(nudge.constants), golden=False)
 
-    def golden(self, nudge: Nudge) -> Observation:
-        return self._observe(nudge, golden=True)
+    def golden(self, nudge: Nudge, mode: ReadingMode | None = None) -> Observation:
+        return self._observe(nudge, mode or ReadingMode(nudge.constants), golden=True)
 
-    def _observe(self, nudge: Nudge, *, golden: bool) -> Observation:
-        def name_of(place: Place) -> str:
-            return self.names.get(place) or self.rig.name_of(place)
+    def launch(self, mode: ReadingMode) -> Run:
+        """One run of the custom op, with its results rounded to their declared dtypes."""
+        with self._prepared(self.values, mode) as call:
+            return call.launch()
 
-        mode = ReadingMode(nudge.constants)
+    @contextmanager
+    def _prepared(self, values: Snapshot, mode: ReadingMode) -> Iterator[Call]:
         engine = EngineOptions(
-            arithmetic="wide", target=self.rig.device.target, tuning_runs=False, rewrite_launch=mode.rewrite_launch
+            arithmetic="wide",
+            target=self.rig.device.target,
+            tuning_runs=False,
+            rewrite_launch=mode.rewrite_launch,
+            recorder=mode.receive,
+            launch_seconds=self.launch_seconds,
         )
-        values = _Nudged(self.values.copy(), nudge) if nudge.inputs else self.values
         with (
             mode,
             prepare(self.rig, self.case, values, Conditions(engine=engine, poison=self.poison), self.seed) as call,
         ):
+            yield call
+
+    def _observe(self, nudge: Nudge, mode: ReadingMode, *, golden: bool) -> Observation:
+        def name_of(place: Place) -> str:
+            return self.names.get(place) or self.rig.name_of(place)
+
+        if nudge.inputs and nudge not in self._nudged:
+            self._nudged.clear()
+            self._nudged[nudge] = _Nudged(self.values.copy(), nudge)
+        with self._prepared(self._nudged[nudge] if nudge.inputs else self.values, mode) as call:
             output, found, changed, scratch = self._run_golden(call) if golden else self._run_op(call)
             results = dict(leaves(output))
             results |= {f"the gradient of {name_of(place)}": tensor for place, tensor in found.items()}
             results |= {f"the input {name_of(place)}": tensor for place, tensor in changed.items()}
             tensors = {name: as_tensor(leaf) for name, leaf in results.items()}
+            mode.see_results({name: tensor for name, tensor in tensors.items() if tensor is not None})
             numbers = {name: _numbers(tensor) for name, tensor in tensors.items() if tensor is not None}
         return Observation(
             values=numbers,

@@ -6,9 +6,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from rich.cells import cell_len
 from rich.text import Text
 
-from kassay.results import Finding, Result, SourceLine, Verdict
+from kassay.results import Finding, Result, Verdict
 
 _STYLES = {
     Verdict.PASSED: "bold green",
@@ -20,6 +21,7 @@ _STYLES = {
 }
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _SHOWN_SUSPECTS = 3
+_WIDEST_SOURCE = 72
 _SHOWN_CASES = 4
 _SHOWN_NOTES = 4
 
@@ -50,12 +52,10 @@ def render(result: Result, words: Mapping[Verdict, str] | None = None) -> Text:
 
 def render_finding(finding: Finding) -> list[Text]:
     lines = [_text(finding.message)]
-    file = None
-    for suspect in finding.suspects[:_SHOWN_SUSPECTS]:
-        if suspect.file != file:
-            file = suspect.file
-            lines.append(_text(f"  {Path(file).name}", "dim"))
-        lines += _excerpt(suspect, context=int(len(finding.suspects) == 1 and finding.verdict is not Verdict.PASSED))
+    lines += _listing(finding)
+    if (edit := finding.edit) is not None:
+        lines.append(_text(f"This edit to line {edit.line.line} cures every case that was tried:"))
+        lines += [_text(f"  - {edit.old.strip()}", "red"), _text(f"  + {edit.new.strip()}", "green")]
     if finding.other_cases and finding.verdict is not Verdict.PASSED:
         more = len(finding.other_cases) - _SHOWN_CASES
         others = "; ".join(map(_labels, finding.other_cases[:_SHOWN_CASES]))
@@ -65,11 +65,24 @@ def render_finding(finding: Finding) -> list[Text]:
     return lines
 
 
-def _excerpt(suspect: SourceLine, context: int) -> Iterator[Text]:
-    for number in range(suspect.line - context, suspect.line + context + 1):
-        source, marked = linecache.getline(suspect.file, number).rstrip(), number == suspect.line
-        if source or marked:
-            yield _text(f"  {'>' if marked else ' '} {number:3} | {source[:300]}", "bold" if marked else "dim")
+def _listing(finding: Finding) -> Iterator[Text]:
+    """The suspects and the lines with remarks, in the order of the source."""
+    suspects, remarks = finding.suspects[:_SHOWN_SUSPECTS], {each.line: each.text for each in finding.remarks}
+    shown = {*suspects, *remarks}
+    if len(shown) == 1 and finding.verdict is not Verdict.PASSED:
+        shown |= {replace(line, line=line.line + step) for line in shown for step in (-1, 1)}
+    sources = {line: linecache.getline(line.file, line.line).rstrip()[:300] for line in sorted(shown)}
+    for file in dict.fromkeys(line.file for line in (*suspects, *remarks)):
+        here = {line: text for line, text in sources.items() if line.file == file and (text or line in suspects)}
+        width = min(max((cell_len(here.get(line, "")) for line in remarks), default=0), _WIDEST_SOURCE)
+        yield _text(f"  {Path(file).name}", "dim")
+        for line, text in here.items():
+            rank = suspects.index(line) + 1 if line in suspects else 0
+            mark = "  " if not rank else f"{rank}>" if len(suspects) > 1 else " >"
+            row = _text(f" {mark} {line.line:3} | {text}", "bold" if rank else "dim")
+            yield (
+                row + _text(f"{' ' * (width - cell_len(text))}  # {remarks[line]}", "cyan") if line in remarks else row
+            )
 
 
 def _heading(verdict: Verdict, parts: list[str], words: Mapping[Verdict, str] | None = None) -> Text:

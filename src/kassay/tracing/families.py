@@ -9,7 +9,7 @@ from kassay.tracing.modes import Arguments, tensors_in
 from kassay.tracing.wide import Call
 
 # fmt: off
-_COPYING = {
+COPYING = {
     "_to_copy", "clone", "copy", "cat", "stack", "index", "_unsafe_index", "index_select", "gather", "take",
     "embedding", "masked_select", "masked_fill", "masked_scatter", "index_copy", "index_fill", "index_put",
     "_index_put_impl", "scatter", "select_scatter", "slice_scatter", "diagonal_scatter", "as_strided_scatter",
@@ -63,7 +63,7 @@ def is_copy(call: Call) -> bool:
         return not (len(call.args) > 3 and call.args[3])
     if call.op.name == "abs":
         return not call.args[0].is_complex()
-    return call.op.name in _COPYING and "reduce" not in call.kwargs
+    return call.op.name in COPYING and "reduce" not in call.kwargs
 
 
 def _summed_dims(args: Arguments) -> Sequence[int]:

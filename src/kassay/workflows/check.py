@@ -1,4 +1,4 @@
-"""The stages of `check`: the declared cases, then generated ones, then one finding for each cause."""
+"""The stages of `check`: the declared cases, then generated ones, then the line of each cause."""
 
 import hashlib
 import time
@@ -13,6 +13,7 @@ from kassay.judge.dimensions import form
 from kassay.results import CaseResult, Finding, Result, Verdict
 from kassay.workflows.exploration import Exploration
 from kassay.workflows.isolated import SERVICE, IsolatedExaminer
+from kassay.workflows.locating import Locator
 from kassay.workflows.options import CheckOptions, Examiner, Request
 from kassay.workflows.selection import repeat_command, select, selector
 from kassay.workflows.workers import ForkServer
@@ -57,6 +58,8 @@ class Check:
         self._not_checked: list[str] = []
         self._kernels: set[str] = set()
         self._slowest = 0.0
+        self._requests: dict[int, Request] = {}
+        """The case of each finding, by the finding's position."""
 
     def run(self) -> Result:
         options, cases = self._options, self._outline.cases
@@ -80,6 +83,8 @@ class Check:
         if not self._kernels and self._outline.platform.executed_on == "cpu-engine" and not self._failed:
             message = "The op launched no Triton kernel, so this is a verdict on its host and torch code alone."
             self._findings.append(Finding(kind="no-kernel", verdict=Verdict.PASSED, message=message))
+        locator = Locator(self._examiner, self._outline, outcomes, self._progress)
+        self._findings = locator.locate(self._findings, self._requests)
         return self._result()
 
     @property
@@ -95,7 +100,7 @@ class Check:
         self._cases.append(CaseResult(labels=labels, verdict=outcome.verdict))
         self._not_checked += outcome.not_checked
         self._kernels |= outcome.kernels
-        self._add(outcome.findings, labels, index, None)
+        self._add(outcome.findings, labels, Request(index=index))
         return outcome
 
     def _explore(self, outcomes: Mapping[int, Outcome]) -> None:
@@ -151,7 +156,7 @@ class Check:
             )
         for variation, finding in exploration.failures:
             request = replace(exploration.request, variation=variation)
-            self._add([finding], finding.case, request.index, variation)
+            self._add([finding], finding.case, request)
             if (save_to := self._save_path(f"generated-{len(self._findings)}")) is not None:
                 self._examiner.examine(replace(request, save_to=save_to))
 
@@ -159,16 +164,16 @@ class Check:
         folder = self._options.save_failure
         return None if folder is None else folder.absolute() / f"{name}.pt"
 
-    def _add(
-        self, findings: Iterable[Finding], labels: Mapping[str, object], index: int, variation: Variation | None
-    ) -> None:
+    def _add(self, findings: Iterable[Finding], labels: Mapping[str, object], request: Request) -> None:
         earlier = {_cause(finding): position for position, finding in reversed(list(enumerate(self._findings)))}
         for finding in findings:
             position = earlier.get(_cause(replace(finding, case=labels)))
             if position is None:
                 repeat = ""
                 if self._path is not None and finding.verdict is not Verdict.PASSED:
-                    repeat = repeat_command(self._path, self._options, selector(self._outline.cases, index), variation)
+                    only = selector(self._outline.cases, request.index)
+                    repeat = repeat_command(self._path, self._options, only, request.variation)
+                self._requests[len(self._findings)] = request
                 self._findings.append(replace(finding, case=labels, repeat=repeat))
             elif labels not in ((same := self._findings[position]).case, *same.other_cases):
                 self._findings[position] = replace(same, other_cases=(*same.other_cases, labels))

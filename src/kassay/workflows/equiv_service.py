@@ -3,7 +3,6 @@
 import io
 from dataclasses import replace
 
-import numpy
 import torch
 
 from kassay.errors import CaseFailed
@@ -12,13 +11,12 @@ from kassay.judge.arguments import Snapshot, input_tensors
 from kassay.judge.cases import Variation
 from kassay.judge.rig import Rig
 from kassay.locate.equivalence import Nudge, Observation
-from kassay.locate.sides import Sides, draw_inputs
+from kassay.locate.sides import Sides
 from kassay.results import Finding, Verdict
 from kassay.workflows import file_service
+from kassay.workflows.options import Request
 
 preload = file_service.preload
-
-_SMALL_ELEMENTS = 2**18
 
 
 class Service(file_service.Service):
@@ -29,15 +27,14 @@ class Service(file_service.Service):
 
     def draw(self, index: int, variation: Variation, gradients: bool) -> bool | Finding:
         """Make the inputs of a declared case. False if the variation applies to none of them."""
-        rig, case = self._rig(gradients), self._examiner.declared[index]
-        seed = int(numpy.random.SeedSequence((self._options.seed % 2**64, index, 0)).generate_state(1)[0])
-        torch.set_num_threads(1 if self._outline.cases[index].elements <= _SMALL_ELEMENTS else self._threads)
+        trial = replace(self._examiner.trial(Request(index=index, variation=variation)), rig=self._rig(gradients))
+        self._choose_threads(Request(index=index))
         try:
-            values = draw_inputs(rig, case, variation, seed)
+            values = trial.draw()
         except CaseFailed as failure:
             return failure.finding
         if values is not None:
-            self._sides = Sides(rig, case, values, seed)
+            self._sides = Sides(trial.rig, trial.case, values, trial.seed)
         return values is not None
 
     def export(self) -> bytes | Finding:

@@ -94,7 +94,7 @@ class Exploration:
 
     def _is_confirmed(self, variation: Variation, fault: Finding) -> bool:
         """Among dozens of small cases, rounding alone will now and then pass its limit. It will not do so twice."""
-        if fault.kind != "wrong-values":
+        if fault.kind not in ("wrong-values", "precision"):
             return True
         return any(self._fault(self._run(replace(variation, draw=draw))) for draw in range(1, 4))
 

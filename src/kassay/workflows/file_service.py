@@ -14,10 +14,11 @@ from kassay.judge.cases import Outcome
 from kassay.judge.rig import seed_generators
 from kassay.judge.tampering import TorchFunctions
 from kassay.operators.operator_file import load_operator_file
+from kassay.results import Finding
 from kassay.targets import find_target
 from kassay.tracing.poison import poisoned
 from kassay.workflows.local import LocalExaminer, imported_sources
-from kassay.workflows.options import CheckOptions, Outline, Request
+from kassay.workflows.options import CheckOptions, Inquest, Outline, Request
 
 _SMALL_ELEMENTS = 2**18
 
@@ -45,16 +46,27 @@ class Service:
             operator = load_operator_file(self._path)
         sources = {str(self._path), *imported_sources()} - before
         self._examiner = LocalExaminer(
-            operator, device, self._options, functions, sources=sources, announce=self._announce
+            operator, device, self._options, functions, sources=sources, announce=self._announce, is_disposable=True
         )
         self._outline, self._threads = self._examiner.outline(), torch.get_num_threads()
         return self._outline
 
     def examine(self, request: Request) -> Outcome:
+        self._choose_threads(request)
+        return self._examiner.examine(request)
+
+    def compare_formulas(self, request: Request, outcome: Outcome) -> Outcome:
+        self._choose_threads(request)
+        return self._examiner.compare_formulas(request, outcome)
+
+    def explain(self, finding: Finding, inquest: Inquest) -> Finding:
+        self._choose_threads(inquest.request)
+        return self._examiner.explain(finding, inquest)
+
+    def _choose_threads(self, request: Request) -> None:
         # On small tensors torch's threads only wait for each other, and on a busy machine they wait for long.
         small = request.variation is not None or 0 < self._outline.cases[request.index].elements <= _SMALL_ELEMENTS
         torch.set_num_threads(1 if small else self._threads)
-        return self._examiner.examine(request)
 
 
 def _join_world_of_one(device: Device) -> None:

@@ -21,10 +21,19 @@ from kassay.judge.generated import Limits
 from kassay.judge.rig import Rig, seed_generators
 from kassay.judge.tampering import TorchFunctions
 from kassay.judge.trial import Trial
+from kassay.locate.explanation import explain
+from kassay.locate.formula import Search
+from kassay.locate.patching import Patcher
+from kassay.locate.rounding import with_formula
+from kassay.locate.sides import Sides
 from kassay.operators.model import Operator
-from kassay.workflows.options import CheckOptions, Outline, Request
+from kassay.results import Finding
+from kassay.workflows.options import CheckOptions, Inquest, Outline, Request
 from kassay.workflows.versions import versions
 from operator_api import Domain, OperatorCase, RuntimeContext
+
+_LAUNCH_SECONDS = 3.0
+"""An edited kernel may never end."""
 
 
 class LocalExaminer:
@@ -39,8 +48,10 @@ class LocalExaminer:
         *,
         sources: Iterable[str] = (),
         announce: Callable[[str], object] = str,
+        is_disposable: bool = False,
     ) -> None:
-        """`functions` is to be made before any of the user's code runs."""
+        """`functions` is to be made before any of the user's code runs. A disposable process ends with the check."""
+        self._is_disposable = is_disposable
         functions.restore()
         runtime = RuntimeContext(
             rank=0,
@@ -70,10 +81,6 @@ class LocalExaminer:
     def rig(self) -> Rig:
         return self._rig
 
-    @property
-    def declared(self) -> Sequence[OperatorCase]:
-        return self._declared
-
     def outline(self) -> Outline:
         operator, device = self._rig.operator, self._rig.device
         where = device.platform()
@@ -87,20 +94,49 @@ class LocalExaminer:
             varies_values=operator.input_factory is None or bool(operator.domain.free_inputs),
         )
 
-    def examine(self, request: Request) -> Outcome:
+    def trial(self, request: Request) -> Trial:
         case, variation = self._declared[request.index], request.variation
         if variation is not None and variation.sizes:
             case = self._resized(request.index, variation.sizes)
-            if (accepts := self._rig.operator.domain.accepts) is not None:
-                with _invalid_on_failure(), self._rig.stage("DOMAIN.accepts"):
-                    if not accepts(case):
-                        return Outcome(declined="it is outside the file's DOMAIN")
         entropy = (self._seed % 2**64, request.index, variation.draw if variation else 0)
         seed = int(numpy.random.SeedSequence(entropy).generate_state(1)[0])
-        trial = Trial(
+        return Trial(
             rig=self._rig, case=case, seed=seed, variation=variation, declared=request.declared, save_to=request.save_to
         )
-        return trial.run()
+
+    def examine(self, request: Request) -> Outcome:
+        trial, variation = self.trial(request), request.variation
+        if variation is not None and variation.sizes and (accepts := self._rig.operator.domain.accepts) is not None:
+            with _invalid_on_failure(), self._rig.stage("DOMAIN.accepts"):
+                if not accepts(trial.case):
+                    return Outcome(declined="it is outside the file's DOMAIN")
+        outcome = trial.run()
+        # A layout changes no formula, unless it fails.
+        if not self._rig.device.emulated or (variation is not None and variation.layout and not outcome.faults):
+            return outcome
+        return self.compare_formulas(request, outcome)
+
+    def compare_formulas(self, request: Request, outcome: Outcome) -> Outcome:
+        """`outcome` is what came of the case in its declared dtypes, here or on another device."""
+        may_differ = "APPROXIMATE" if self._rig.operator.approximate else "The tolerance" if self._rig.tolerance else ""
+        quietly = request.variation is not None
+        return with_formula(outcome, lambda: _sides(self.trial(request)), may_differ=may_differ, quietly=quietly)
+
+    def explain(self, finding: Finding, inquest: Inquest) -> Finding:
+        if not self._rig.device.emulated:
+            return finding
+        trial, patcher = self.trial(inquest.request), Patcher()
+        sides = replace(_sides(trial), launch_seconds=_LAUNCH_SECONDS)
+        search = Search(seconds=inquest.seconds, on_host=self._is_disposable, patcher=patcher)
+        try:
+            explained = explain(finding, sides, lambda: trial.oracle(sides.values), search)
+        except CaseFailed:
+            return finding
+        if explained.edit is not None:
+            with patcher.applied(explained.edit):
+                if any(self.examine(request).faults for request in inquest.to_cure):
+                    return replace(explained, edit=None)
+        return explained
 
     def _make_cases(self) -> list[OperatorCase]:
         seed_generators(self._rig.device, self._seed)
@@ -126,6 +162,13 @@ class LocalExaminer:
             input_shapes=tuple(old if new is None else new for old, new in shapes),
             labels={**declared.labels, **labels},
         )
+
+
+def _sides(trial: Trial) -> Sides:
+    values = trial.draw()
+    assert values is not None
+    operator = replace(trial.rig.operator, gradients=trial.compares_gradients)
+    return Sides(replace(trial.rig, operator=operator), trial.case, values, trial.seed)
 
 
 @contextmanager

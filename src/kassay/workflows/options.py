@@ -9,7 +9,7 @@ from typing import Protocol
 from kassay.errors import UsageError
 from kassay.judge.cases import Case, Outcome, Variation
 from kassay.judge.generated import Limits
-from kassay.results import Platform
+from kassay.results import Finding, Platform
 from kassay.targets import DEFAULT_TARGET, find_target
 
 
@@ -66,9 +66,23 @@ class Request:
     """A file for the inputs and both outputs, should it fail."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class Inquest:
+    """A failing case whose line is wanted."""
+
+    request: Request
+    seconds: float
+    """For trying edits."""
+    to_cure: tuple[Request, ...]
+    """The cases that an edit must cure to be shown."""
+
+
 class Examiner(Protocol):
     """Something that runs an operator's cases, in this process or in another."""
 
     def outline(self) -> Outline: ...
 
     def examine(self, request: Request) -> Outcome: ...
+
+    def explain(self, finding: Finding, inquest: Inquest) -> Finding:
+        """The finding with its lines. No verdict may follow it, since edited code may leave state behind."""

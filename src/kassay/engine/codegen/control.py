@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from kassay.engine.abi import Event
 from kassay.engine.accesses import polls
 from kassay.engine.codegen.elementwise import to_bits
-from kassay.engine.codegen.emit import I64, Variable, Vec
+from kassay.engine.codegen.emit import F64, I1, I64, Variable, Vec
 from kassay.engine.codegen.lowering import Lowering, lowers, scalar
 from kassay.engine.codegen.tiles import ZERO, Buffer, Point, Tile, Uniform, mapped, rank_of, with_steps
 from kassay.engine.ir import Op, Type, Value
@@ -157,4 +157,15 @@ def _print(lowering: Lowering, op: Op, *tiles: Tile) -> list[Tile]:
         bits = mapped(lambda lanes, of=element: to_bits(lowering, lanes, of).to(I64, signed=False), I64, tile)
         with lowering.scratch.temporary():
             thread.check(thread.tell(Event.PRINT, site, number, lowering.scratch.stored(bits).address))
+    return []
+
+
+@lowers("kassay.record")
+def _record(lowering: Lowering, op: Op, *tiles: Tile) -> list[Tile]:
+    def word(lanes: Vec) -> Vec:
+        return lanes.view(I64) if lanes.kind is F64 else lanes.to(I64, signed=lanes.kind is not I1)
+
+    with lowering.scratch.temporary():
+        buffers = (lowering.scratch.stored(mapped(word, I64, tile)).address for tile in tiles)
+        lowering.thread.check(lowering.thread.tell(Event.RECORD, lowering.sites[op], *buffers))
     return []

@@ -64,7 +64,7 @@ class _Launcher:
         _, description, enter_hook, exit_hook, *given = rest
         session = current()
         if self._kernel is None:
-            self._kernel = translate(binary.decode())
+            self._kernel = translate(binary.decode(), self._constants())
         arguments = list(_flatten(self._types(given), given))
         grid = (operator.index(x), operator.index(y), operator.index(z))
         if enter_hook is not None:
@@ -72,6 +72,11 @@ class _Launcher:
         launch(self._kernel, grid, arguments, session, debug=self._debug)
         if exit_hook is not None:
             exit_hook(description)
+
+    def _constants(self) -> dict[str, int | float]:
+        names = self._source.fn.arg_names
+        values = {path: getattr(value, "value", value) for path, value in self._source.constants.items()}
+        return {names[path[0]]: x for path, x in values.items() if len(path) == 1 and type(x) in (int, float)}
 
     def _types(self, given: Sequence[object]) -> list[Any]:
         """Code that relaunches a compiled kernel may leave out the constexprs."""

@@ -1,9 +1,10 @@
 """Turn printed TTIR into the engine's IR: inline calls, make branches structured and merge repeated ops."""
 
-import hashlib
 import os
 from collections import ChainMap
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from typing import Any
 
 import triton
@@ -23,7 +24,7 @@ _BARRIERS = {"gpu.barrier", "ttg.barrier", "ttg.local_barrier"}
 _CACHE_VOLATILE = 7
 
 
-def translate(text: str) -> ir.Kernel:
+def translate(text: str, constants: Mapping[str, int | float], *, prune: bool = True) -> ir.Kernel:
     """The kernel of a module in generic form."""
     module = syntax.Module(text)
     name, function = next(
@@ -31,8 +32,10 @@ def translate(text: str) -> ir.Kernel:
     )
     line = SourceLine(*next(iter(module.locate(function.location).lines), (name, 0)))
     body = _Scope(module, line).region(function.regions[0], isolated=True)
-    remove_dead(body)
-    return ir.Kernel(name, line, body, _digest(body))
+    if prune:
+        remove_dead(body)
+    unpruned = cache(partial(translate, text, constants, prune=False)) if prune else None
+    return ir.Kernel(name, line, body, ir.digest(body), constants, unpruned)
 
 
 @dataclass(frozen=True)
@@ -152,25 +155,3 @@ def _attributes(op: syntax.TextOp) -> dict[str, Any]:
     if "cache_modifier = cv" in attributes.get("cachePolicy", ""):
         attributes["cache"] = _CACHE_VOLATILE
     return attributes
-
-
-def _digest(body: ir.Block) -> str:
-    numbers: dict[ir.Value, int] = {}
-
-    def define(values: list[ir.Value]) -> list[ir.Type]:
-        for value in values:
-            numbers[value] = len(numbers)
-        return [value.type for value in values]
-
-    def use(values: list[ir.Value]) -> list[int]:
-        return [numbers[value] for value in values]
-
-    def describe(block: ir.Block) -> object:
-        arguments = define(block.arguments)
-        ops = [
-            (op.name, use(op.operands), op.attributes, [describe(each) for each in op.regions], define(op.results))
-            for op in block.ops
-        ]
-        return arguments, ops, use(block.results)
-
-    return hashlib.sha256(repr(describe(body)).encode()).hexdigest()

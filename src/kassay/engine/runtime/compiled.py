@@ -60,7 +60,7 @@ class Compiled:
         self.scalar_signals = not any(op.operands[0].type.shape for op in self.accesses.signals)
         self.can_wait = any(map(polls, ops))
         self.may_not_end = any(op.name == "scf.while" for op in ops)
-        self.prints = any(op.name == "tt.print" for op in ops)
+        self.prints = any(op.name in ("tt.print", "kassay.record") for op in ops)
         self.tf32_dots = {op.line for op in ops if _is_tf32(op)}
         self.scalar_differences = {op.line for op in host_like_ops(kernel) if op.name in ("arith.addf", "arith.subf")}
         self.block_sizes = {op.results[0].type.count for op in ops if op.name == "tt.make_range"}

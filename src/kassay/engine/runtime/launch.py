@@ -4,6 +4,7 @@ import ctypes
 import struct
 import threading
 from collections.abc import Sequence
+from functools import cached_property
 from math import prod
 from typing import Any
 
@@ -13,7 +14,7 @@ from kassay.engine.abi import CELL_SEGMENT_SHIFT, CELL_SITE_SHIFT, HOST_CALL, Ev
 from kassay.engine.accesses import ANYWHERE
 from kassay.engine.ir import Kernel, Pointer
 from kassay.engine.runtime.compiled import Variant, compiled
-from kassay.engine.runtime.faults import Faults, narrow_offset_note
+from kassay.engine.runtime.faults import Faults, array_at, narrow_offset_note
 from kassay.engine.runtime.printing import print_operand
 from kassay.engine.runtime.regions import Argument, Regions, other_tensors
 from kassay.engine.runtime.signals import Signals
@@ -94,6 +95,10 @@ class _Run:
     def uses_tf32(self) -> bool:
         return self.session.options.tf32 and self.session.options.target.capability >= 80
 
+    @cached_property
+    def bases(self) -> list[int]:
+        return [0, *(argument.base for argument in self.regions.arguments)]
+
     def run(self) -> None:
         options, facts, regions = self.session.options, self.compiled, self.regions
         self._record()
@@ -110,6 +115,8 @@ class _Run:
             if self.launch.programs > 1:
                 regions.add_race_shadows(scalar_signals=facts.scalar_signals)
         _Run.current = self
+        if options.launch_seconds is not None:
+            (alarm := threading.Timer(options.launch_seconds, self._give_up)).start()
         try:
             if facts.can_wait:
                 self.turns = Turns(executable, self.launch, options.target.multiprocessors * _PROGRAMS_A_MULTIPROCESSOR)
@@ -118,6 +125,8 @@ class _Run:
                 in_order = facts.synchronises or facts.prints or regions.reads_own_writes
                 run_grid(executable, self.launch, in_order=in_order, may_not_end=facts.may_not_end)
         finally:
+            if options.launch_seconds is not None:
+                alarm.cancel()
             del _Run.current
             _Run.next_segment += self.signals.segments
         flags = self.sites.raw
@@ -125,6 +134,11 @@ class _Run:
         self.session.undefined_loads.update(facts.ops[site].line for site in masked)
         if self.failures:
             raise min(self.failures, key=lambda failure: failure[0])[1]
+
+    def _give_up(self) -> None:
+        message = f"{self.kernel.name} ran for over {self.session.options.launch_seconds:g} s."
+        self.failures.append((0, KernelError(Finding(kind="timeout", verdict=Verdict.ERROR, message=message))))
+        self.launch.stop = 1
 
     def _record(self) -> None:
         session, facts = self.session, self.compiled
@@ -165,6 +179,9 @@ class _Run:
                 raise KernelError(faults.assertion(op, program))
             case Event.PRINT:
                 print_operand(op, faults.place(program), *details[:2])
+            case Event.RECORD if (recorder := self.session.options.recorder) is not None:
+                words = array_at(details[0], op.operands[0].type.count) if op.operands else None
+                recorder(op.attributes["point"], program, words, self.bases)
             case Event.SIGNAL:
                 argument, offset = self.regions.find(details[0])
                 assert argument is not None

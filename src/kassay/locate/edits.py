@@ -1,0 +1,205 @@
+"""Small edits to one line of source."""
+
+import ast
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+from kassay.locate import source
+from kassay.results import Edit, SourceLine
+
+SYMBOLS: dict[type[ast.AST], str] = {
+    ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%", ast.BitAnd: "&",
+    ast.BitOr: "|", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!=",
+}  # fmt: skip
+KINDRED = (
+    ("+", "-", "*", "/"), ("//", "%", "*"), ("&", "|"), ("<", "<=", ">", ">="), ("==", "!="),
+    ("exp", "exp2"), ("log", "log2"), ("sqrt", "rsqrt"), ("sin", "cos"), ("floor", "ceil", "round"),
+    ("sigmoid", "tanh"), ("maximum", "minimum"), ("max", "min", "sum"), ("amax", "amin"), ("sum", "mean"),
+    ("tril", "triu"), ("zeros", "empty", "ones"), ("zeros_like", "empty_like"), ("store", "atomic_add"),
+)  # fmt: skip
+"""Operators and functions that get mistaken for each other."""
+
+
+def kindred(word: str) -> list[str]:
+    return list(dict.fromkeys(other for group in KINDRED if word in group for other in group if other != word))
+
+
+@dataclass(frozen=True)
+class Change:
+    """A kind of edit, which a statement may have several places for."""
+
+    kind: str
+    """A key of `_KINDS`."""
+    word: str = ""
+    """What it brings in."""
+
+
+Splice = tuple[Any, str]
+"""A node, and its new text."""
+Text = Callable[[ast.AST], str]
+
+
+def edits(line: SourceLine, change: Change) -> Iterator[Edit]:
+    """Each way to make a change in the statement on a line, where what changes stands on one line."""
+    statement = source.statement_at(line)
+    if statement is None or isinstance(statement, source.Function | ast.ClassDef | ast.Assert | ast.Raise):
+        return
+
+    def row(node: Any) -> bytes:  # The columns of a node count bytes.
+        return source.text_of(SourceLine(line.file, node.lineno)).encode()
+
+    def text(node: Any) -> str:
+        return row(node)[node.col_offset : node.end_col_offset].decode()
+
+    for node in source.own_nodes(statement):
+        if getattr(node, "lineno", 0) == getattr(node, "end_lineno", 1):
+            for part, new in _KINDS[change.kind](node, change.word, text):
+                old = row(part)
+                before, after = old[: part.col_offset].decode(), old[part.end_col_offset :].decode()
+                new = new if isinstance(part, ast.stmt) else _bracketed(new, part, statement)
+                if (whole := before + new + after) != old.decode():
+                    yield Edit(SourceLine(line.file, part.lineno), old.decode(), whole)
+
+
+def _bracketed(new: str, part: ast.AST, statement: ast.stmt) -> str:
+    parent = next(node for node in source.own_nodes(statement) if part in ast.iter_child_nodes(node))
+    return _operand(new, parent, part)
+
+
+def _operand(new: str, parent: ast.AST, part: ast.AST) -> str:
+    """`new` in brackets if it would bind otherwise than `part` does in `parent`."""
+    node = ast.parse(f"[{new}]", mode="eval").body.elts[0]  # type: ignore[attr-defined]
+    binds = isinstance(parent, ast.BinOp | ast.UnaryOp | ast.Attribute | ast.Compare)
+    binds |= isinstance(parent, ast.Subscript) and part is parent.value
+    if isinstance(parent, ast.Compare) and isinstance(node, ast.BinOp):
+        binds = False
+    return f"({new})" if binds and isinstance(node, ast.BinOp | ast.Compare | ast.IfExp | ast.BoolOp) else new
+
+
+def _sides(node: ast.AST, text: Text) -> tuple[str, str, str] | None:
+    """The left operand, the symbol and the right operand."""
+    if isinstance(node, ast.BinOp):
+        parts, symbol = (node.left, node.right), SYMBOLS.get(type(node.op))
+    elif isinstance(node, ast.Compare) and len(node.ops) == 1:
+        parts, symbol = (node.left, node.comparators[0]), SYMBOLS.get(type(node.ops[0]))
+    else:
+        return None
+    left, right = (_operand(text(each), node, each) for each in parts)
+    return None if symbol is None else (left, symbol, right)
+
+
+def _callee(node: ast.AST) -> str:
+    return getattr(node.func, "attr", getattr(node.func, "id", "")) if isinstance(node, ast.Call) else ""
+
+
+def _is_value(node: ast.AST) -> bool:
+    if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):
+        return not isinstance(node.operand, ast.Name) and _is_value(node.operand)
+    if isinstance(node, ast.Name):
+        return isinstance(node.ctx, ast.Load) and node.id not in ("tl", "triton", "torch", "math", "range", "float")
+    return _callee(node) == "float" or (isinstance(node, ast.Constant) and type(node.value) in (int, float))
+
+
+def _operator(node: ast.AST, word: str, text: Text) -> Iterator[Splice]:
+    if (sides := _sides(node, text)) and word in kindred(sides[1]):
+        yield node, f"{sides[0]} {word} {sides[2]}"
+    elif isinstance(node, ast.AugAssign) and word in kindred(SYMBOLS.get(type(node.op), "")):
+        yield node, f"{text(node.target)} {word}= {text(node.value)}"
+    elif isinstance(node, ast.Call) and word in kindred(_callee(node)):
+        yield node.func, text(node.func).removesuffix(_callee(node)) + word
+
+
+def _value(node: ast.AST, word: str, text: Text) -> Iterator[Splice]:
+    if _is_value(node):
+        yield node, word
+
+
+def _shift(node: ast.AST, word: str, text: Text) -> Iterator[Splice]:
+    if isinstance(node, ast.Constant) and type(node.value) is int:
+        yield node, str(node.value + int(word))
+    elif isinstance(node, ast.Name) or (isinstance(node, ast.BinOp) and not isinstance(node.op, ast.Add | ast.Sub)):
+        yield from _term(node, f"{word[0]} 1", text)
+
+
+def _drop(node: ast.AST, word: str, text: Text) -> Iterator[Splice]:
+    if isinstance(node, ast.BinOp):
+        yield from ((node, text(each)) for each in (node.left, node.right))
+    elif isinstance(node, ast.UnaryOp):
+        yield node, text(node.operand)
+    elif isinstance(node, ast.Call) and node.args and not isinstance(node.args[0], ast.Starred):
+        yield node, text(node.args[0])
+
+
+def _swap(node: ast.AST, word: str, text: Text) -> Iterator[Splice]:
+    if (sides := _sides(node, text)) and sides[1] not in ("+", "*", "&", "|", "==", "!="):
+        yield node, " ".join(reversed(sides))
+    parts: list[Any] = node.args if isinstance(node, ast.Call) else node.elts if isinstance(node, ast.Tuple) else []
+    for first, second in pairwise(parts):
+        whole = text(node).encode()
+        a, b, c, d = (each - node.col_offset for x in (first, second) for each in (x.col_offset, x.end_col_offset))  # type: ignore[attr-defined]
+        yield node, (whole[:a] + whole[c:d] + whole[b:c] + whole[a:b] + whole[d:]).decode()
+
+
+def _term(node: ast.AST, word: str, text: Text) -> Iterator[Splice]:
+    """`word` is an operator and its right operand."""
+    is_operand = isinstance(node, ast.Name) and _is_value(node)
+    if is_operand or isinstance(node, ast.BinOp | ast.Compare | ast.Call | ast.Subscript):
+        outer = ast.BinOp(ast.Name("_"), ast.Add(), ast.Name("_"))
+        is_loose = word[0] in "+-" and isinstance(node, ast.BinOp)
+        if isinstance(getattr(node, "ctx", ast.Load()), ast.Load):
+            yield node, f"{text(node) if is_loose else _operand(text(node), outer, node)} {word}"
+
+
+def _negate(node: ast.AST, word: str, text: Text) -> Iterator[Splice]:
+    if _is_value(node) or isinstance(node, ast.Call):
+        yield node, f"-{text(node)}"
+
+
+def _accumulate(node: ast.AST, word: str, text: Text) -> Iterator[Splice]:
+    if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name):
+        yield node, f"{text(node.targets[0])} {word}= {text(node.value)}"
+
+
+def _where(node: ast.AST, word: str, text: Text) -> Iterator[Splice]:
+    """`word` is a mask and what stands elsewhere, with a comma between."""
+    mask, other = word.rsplit(", ", 1)
+    if isinstance(node, ast.Assign | ast.AugAssign):
+        yield node.value, f"tl.where({mask}, {text(node.value)}, {other})"
+
+
+def _mask(node: ast.AST, word: str, text: Text) -> Iterator[Splice]:
+    if isinstance(node, ast.Call) and _callee(node) in ("load", "store", "atomic_add"):
+        if (given := next((each.value for each in node.keywords if each.arg == "mask"), None)) is None:
+            has_other = _callee(node) != "load" or any(each.arg == "other" for each in node.keywords)
+            yield node, f"{text(node)[:-1].rstrip(', ')}, mask={word}{'' if has_other else ', other=0'})"
+        else:
+            yield from _term(given, f"& {word}", text)
+
+
+def _rounding_up(node: ast.AST, word: str, text: Text) -> Iterator[Splice]:
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.FloorDiv):
+        yield node, f"{word}.cdiv({text(node.left)}, {text(node.right)})"
+    elif isinstance(node, ast.Call) and _callee(node) == "cdiv" and len(node.args) == 2:
+        yield node, " // ".join(_operand(text(each), ast.UnaryOp(ast.USub(), each), each) for each in node.args)
+
+
+_KINDS: dict[str, Callable[[ast.AST, str, Text], Iterator[Splice]]] = {
+    "operator": _operator,
+    "value": _value,
+    "shift": _shift,
+    "drop": _drop,
+    "swap": _swap,
+    "term": _term,
+    "negate": _negate,
+    "accumulate": _accumulate,
+    "where": _where,
+    "mask": _mask,
+    "cdiv": _rounding_up,
+}
+
+
+def spelled(number: float) -> str:
+    return f'float("{number}")' if math.isinf(number) else repr(number)

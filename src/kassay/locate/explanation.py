@@ -1,0 +1,38 @@
+"""Add to a finding the lines at fault, and the evidence for them."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from kassay.judge.oracle import Oracle
+from kassay.locate import source
+from kassay.locate.formula import Location, Search, locate_formula
+from kassay.locate.precision import locate_precision
+from kassay.locate.sides import Sides
+from kassay.results import Finding, Remark, SourceLine
+
+_SUSPECTS = 3
+
+
+def explain(finding: Finding, sides: Sides, oracle: Callable[[], Oracle], search: Search) -> Finding:
+    """`oracle` makes the judge of these inputs in their declared dtypes."""
+    location = None if finding.kind == "precision" else locate_formula(sides, search)
+    if location is None and finding.kind in ("precision", "wrong-values", "non-finite"):
+        location = locate_precision(sides, oracle())
+    if location is None:
+        return finding
+    return replace(
+        finding,
+        message="\n".join(filter(None, (finding.message, location.words))),
+        suspects=_suspects(finding, location),
+        remarks=tuple(Remark(line, text) for line, text in sorted(location.remarks.items())),
+        edit=location.edit,
+    )
+
+
+def _suspects(finding: Finding, location: Location) -> tuple[SourceLine, ...]:
+    """A line that an edit cures comes before those that the finding names, such as both ends of a race."""
+    named = finding.suspects[: 2 if finding.kind == "race" else 1]
+    statements: dict[SourceLine, SourceLine] = {}
+    for line in (*location.cured[: _SUSPECTS - len(named)], *named, *location.ranked, *finding.suspects):
+        statements.setdefault(source.start_of(line), line)
+    return tuple(statements.values())[:_SUSPECTS]

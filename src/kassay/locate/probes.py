@@ -1,0 +1,292 @@
+"""Small edits to a kernel's IR, compiled together behind a switch, so that trying one costs only a launch."""
+
+import ast
+import difflib
+import math
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+
+from kassay.engine.ir import Block, Integer, Kernel, Op, Pointer, Type, Value
+from kassay.engine.rewriting import Rewriter
+from kassay.locate import source
+from kassay.locate.edits import Change, kindred, spelled
+from kassay.locate.tapping import MASK_POSITIONS, is_float
+
+Make = Callable[[Rewriter, Value, Sequence[Value]], Value]
+"""Takes the value to replace and the op's operands."""
+
+_INTEGER_OPS = {
+    "+": "arith.addi", "-": "arith.subi", "*": "arith.muli", "//": "arith.divsi", "%": "arith.remsi",
+    "&": "arith.andi", "|": "arith.ori", "maximum": "arith.maxsi", "minimum": "arith.minsi",
+}  # fmt: skip
+_FLOAT_OPS = {
+    "+": "arith.addf", "-": "arith.subf", "*": "arith.mulf", "/": "arith.divf",
+    "maximum": "arith.maxnumf", "minimum": "arith.minnumf",
+    **{name: f"math.{name}" for name in ("exp", "exp2", "log", "log2", "sqrt", "rsqrt", "sin", "cos", "floor", "ceil")},
+}  # fmt: skip
+_WORDS = {name: word for table in (_INTEGER_OPS, _FLOAT_OPS) for word, name in table.items()}
+_COMBINERS = {"max": "arith.maxnumf", "min": "arith.minnumf", "sum": "arith.addf"}
+_PREDICATES = {"arith.cmpi": ("==", "!=", "<", "<=", ">", ">="), "arith.cmpf": ("", "==", ">", ">=", "<", "<=", "!=")}
+_ADAPTERS = ("tt.splat", "tt.broadcast", "tt.expand_dims", "arith.ext", "arith.trunc", "arith.sitofp")
+_UNUSED = 6.0
+"""How much likelier an edit is if it brings in a variable that nothing reads."""
+
+
+@dataclass(frozen=True, eq=False)
+class Probe:
+    op: Op
+    position: int | None
+    """Of the operand that it replaces. None is the result, and one past the last adds a mask."""
+    make: Make
+    change: Change
+    """The edit to the source that it stands for."""
+    odds: float
+
+
+class Switchboard(Rewriter):
+    """The kernel with one more argument: the number of the probe to apply, or -1."""
+
+    def __init__(self, kernel: Kernel, probes: Sequence[Probe]) -> None:
+        super().__init__(kernel)
+        self._switch = self.add_argument()
+        self._probes: dict[Op, list[tuple[int, Probe]]] = defaultdict(list)
+        for number, probe in enumerate(probes):
+            self._probes[probe.op].append((number, probe))
+
+    def visit(self, op: Op) -> None:
+        given = [self.copies[value] for value in op.operands]
+        if any(probe.position == len(given) for _, probe in self._probes[op]):
+            given.append(self.constant(1, Type(Integer(1), given[0].type.shape)))
+        new = self.copy(op, [self._switched(op, position, value, given) for position, value in enumerate(given)])
+        for old, result in zip(op.results[:1], new.results, strict=False):
+            self.copies[old] = self._switched(op, None, result, given)
+
+    def _switched(self, op: Op, position: int | None, value: Value, operands: Sequence[Value]) -> Value:
+        chosen = value
+        for number, probe in self._probes[op]:
+            if probe.position == position:
+                chosen = self.select(self.equals(self._switch, number), probe.make(self, value, operands), chosen)
+        return chosen
+
+
+@dataclass(frozen=True)
+class _Operand:
+    """Something in scope that an edit could bring in."""
+
+    word: str
+    value: Value | float
+    odds: float
+    axis: int | None = None
+    """For a vector in a matrix, the axis that it lacks."""
+
+    def fitted(self, rewriter: Rewriter, type: Type) -> Value:
+        if not isinstance(self.value, Value):
+            return rewriter.constant(self.value, type)
+        value = rewriter.copies[self.value]
+        if (element := value.type.element) != type.element:
+            widening = "arith.extsi" if element.bits < type.element.bits else "arith.trunci"
+            name = (
+                "arith.extf" if is_float(value) else widening if isinstance(type.element, Integer) else "arith.sitofp"
+            )
+            value = rewriter.emit(name, [value], Type(type.element, value.type.shape))
+        if self.axis is not None:
+            shape = (*value.type.shape[: self.axis], 1, *value.type.shape[self.axis :])
+            value = rewriter.emit("tt.expand_dims", [value], Type(type.element, shape), axis=self.axis)
+        if value.type != type:
+            value = rewriter.emit("tt.broadcast" if value.type.shape else "tt.splat", [value], type)
+        return value
+
+
+class _Finder:
+    def __init__(self, kernel: Kernel, numbers: Collection[float]) -> None:
+        self._kernel, self._numbers = kernel, numbers
+
+    def in_block(self, block: Block, scope: dict[str, Value], carried: dict[Value, Value]) -> Iterator[Probe]:
+        scope = scope | {value.name: value for value in block.arguments if value.name}
+        recent: dict[str, Value] = {}
+        for op, previous in zip(block.ops, (None, *block.ops), strict=False):
+            if previous is not None and previous.line != op.line:
+                scope, recent = scope | recent, {}
+            self._scope, self._op = scope, op
+            yield from self._on_operands(op)
+            if len(op.results) == 1 and not op.name.startswith(("scf.", "arith.constant", *_ADAPTERS)):
+                yield from self._on_result(op, op.results[0], carried.get(op.results[0]))
+            for region in op.regions if op.name.startswith("scf.") else ():
+                loops = dict(zip(region.results, region.arguments[1:], strict=True)) if op.name == "scf.for" else {}
+                yield from self.in_block(region, scope | recent, loops)
+            recent |= {value.name: value for value in op.results if value.name}
+
+    def _fitting(self, type: Type) -> Iterator[_Operand]:
+        """The variables and the constexprs that can stand where a value of this type does."""
+        function = source.function_at(self._op.line)
+        unused, known = (set(), set()) if function is None else _names(function)
+        floats = not isinstance(type.element, Integer | Pointer)
+        for name, value in self._scope.items():
+            ours, shape, odds = value.type.element, value.type.shape, _UNUSED if name in unused else 1.0
+            wide_integers = all(isinstance(each, Integer) and each.bits > 1 for each in (ours, type.element))
+            as_float = floats and (is_float(value) or (not shape and isinstance(ours, Integer) and ours.bits > 1))
+            if name not in known or not (ours == type.element or wide_integers or as_float):
+                continue
+            odds *= 0.3 if floats and not is_float(value) else 1.0
+            if not shape or (
+                len(shape) == len(type.shape) and all(x in (1, y) for x, y in zip(shape, type.shape, strict=True))
+            ):
+                yield _Operand(name, value, odds * (1.0 if shape == type.shape else 0.4))
+            elif len(shape) == 1 and len(type.shape) == 2:
+                for axis, index in ((1, "[:, None]"), (0, "[None, :]")):
+                    if shape[0] == type.shape[1 - axis]:
+                        yield _Operand(name + index, value, odds * 0.5, axis)
+        if type.element.bits > 1 and not isinstance(type.element, Pointer):
+            for name, number in self._kernel.constants.items():
+                if name in known and (floats or isinstance(number, int)):
+                    yield _Operand(name, number, (_UNUSED if name in unused else 1.0) * (0.2 if floats else 0.7))
+
+    def _on_operands(self, op: Op) -> Iterator[Probe]:
+        for position, value in enumerate(op.operands[:3] if op.name == "scf.for" else op.operands):
+            maker, type = value.producer, value.type
+            is_constant = maker is not None and maker.name == "arith.constant"
+            is_named = maker is None or maker.line != op.line
+            if is_constant and maker is not None:
+                for number, odds in self._constants(value, maker.attributes.get("exact", maker.attributes["value"])):
+                    yield self._replacing(position, _Operand(spelled(number), number, odds))
+            for other in self._fitting(type) if is_constant or is_named else ():
+                if other.value is not value:
+                    likeness = 0.2 + difflib.SequenceMatcher(None, value.name, other.word).ratio()
+                    yield self._replacing(
+                        position, replace(other, odds=0.5 * other.odds * (0.5 if is_constant else likeness))
+                    )
+            if _is_number(value) and not is_float(value) and (is_named or is_constant or op.name == "scf.for"):
+                yield from self._shifts(position, 0.3)
+            if is_named and _is_number(value):
+                yield from self._terms(position, type, 0.25 if maker is None and type.shape else 0.04)
+            if is_float(value) and is_named and op.name.startswith(("math.", "tt.extern")):
+                yield Probe(op, position, _calling("arith.negf"), Change("negate"), 0.2)
+        if (position := MASK_POSITIONS.get(op.name, 4)) <= len(op.operands):
+            for mask in self._fitting(Type(Integer(1), op.operands[0].type.shape)):
+                odds = mask.odds * (2.0 if position == len(op.operands) else 0.5)
+                yield Probe(op, position, _combining("arith.andi", mask), Change("mask", mask.word), odds)
+
+    def _on_result(self, op: Op, result: Value, carried: Value | None) -> Iterator[Probe]:
+        table = _FLOAT_OPS if is_float(result) else _INTEGER_OPS
+        if (word := _WORDS.get(op.name)) is not None:
+            for other in filter(table.__contains__, kindred(word)):
+                odds = 0.8 if {word, other} in ({"+", "-"}, {"*", "/"}, {"//", "%"}) or other.isalnum() else 0.4
+                yield Probe(op, None, _instead(table[other]), Change("operator", other), odds)
+            if word in ("-", "/", "//", "%"):
+                yield Probe(op, None, _instead(op.name, swapped=True), Change("swap"), 0.5)
+            if word == "//":
+                yield Probe(op, None, _rounding_up, Change("cdiv", "tl"), 0.8)
+        if word is not None or op.name in ("arith.negf", "math.absf", "tt.addptr"):
+            for kept in (position for position, value in enumerate(op.operands) if value.type == result.type):
+                yield Probe(op, None, _keeping(kept), Change("drop"), 0.5)
+        if op.name in _PREDICATES and op.attributes["predicate"] < len(symbols := _PREDICATES[op.name]):
+            for other in kindred(symbols[op.attributes["predicate"]]):
+                make = _instead(op.name, predicate=symbols.index(other))
+                yield Probe(op, None, make, Change("operator", other), 0.9)
+        if op.name == "arith.select":
+            yield Probe(op, None, lambda into, _, x: into.select(x[0], x[2], x[1]), Change("swap"), 0.5)
+        if op.name == "tt.get_program_id":
+            for axis in {0, 1, 2} - {op.attributes["axis"]}:
+                yield Probe(op, None, _instead(op.name, axis=axis), Change("value", str(axis)), 1.5)
+        if op.name == "tt.reduce" and is_float(result):
+            for other, name in _COMBINERS.items():
+                if name != op.regions[0].ops[-1].name:
+                    yield Probe(op, None, _reducing(name, op.attributes["axis"]), Change("operator", other), 0.4)
+        if not _is_number(result):
+            return
+        if not is_float(result):
+            yield from self._shifts(None, 0.15)
+        yield from self._terms(None, result.type, 0.03)
+        if carried is not None:
+            yield Probe(op, None, _combining(table["+"], _Operand("", carried, 1)), Change("accumulate", "+"), 0.6)
+        for mask in self._fitting(Type(Integer(1), result.type.shape)) if is_float(result) else ():
+            for number in (0.0, -math.inf):
+                change = Change("where", f"{mask.word}, {spelled(number)}")
+                yield Probe(op, None, _masking(mask, number), change, 0.5 * mask.odds)
+
+    def _constants(self, value: Value, old: float) -> Iterator[tuple[float, float]]:
+        if not is_float(value):
+            yield from ((number, 0.2) for number in (0, 1) if abs(number - old) > 1 and _is_number(value))
+            return
+        yield from ((number, 0.6) for number in dict.fromkeys((0.0, 1.0, -math.inf, -old, 0.5, 2.0)) if number != old)
+        for number in set(self._numbers) - {old, 0.0, 1.0, 0.5, 2.0}:
+            is_near = (
+                old and math.isfinite(old) and abs(math.log10(abs(number / old))) < (4 if abs(old) < 1e-2 else 0.5)
+            )
+            yield number, 1.0 if is_near else 0.1
+
+    def _replacing(self, position: int, other: _Operand) -> Probe:
+        def make(rewriter: Rewriter, value: Value, operands: Sequence[Value]) -> Value:
+            return other.fitted(rewriter, value.type)
+
+        return Probe(self._op, position, make, Change("value", other.word), other.odds)
+
+    def _shifts(self, position: int | None, odds: float) -> Iterator[Probe]:
+        for step in (1, -1):
+            make = _combining("arith.addi", _Operand("", step, 1))
+            yield Probe(self._op, position, make, Change("shift", f"{step:+}"), odds)
+
+    def _terms(self, position: int | None, type: Type, odds: float) -> Iterator[Probe]:
+        table = _INTEGER_OPS if isinstance(type.element, Integer) else _FLOAT_OPS
+        for other in self._fitting(type):
+            for symbol in filter(table.__contains__, "*+-/"):
+                likely = odds * max(other.odds, other.odds**2) * (1.0 if symbol in "*+" else 0.5)
+                change = Change("term", f"{symbol} {other.word}")
+                yield Probe(self._op, position, _combining(table[symbol], other), change, min(likely, 2.0))
+
+
+def probes_of(kernel: Kernel, numbers: Collection[float]) -> Iterator[Probe]:
+    """`numbers` are the constants worth trying: the golden's."""
+    return _Finder(kernel, numbers).in_block(kernel.body, {}, {})
+
+
+@cache
+def _names(function: source.Function) -> tuple[set[str], set[str]]:
+    """The names that a function never reads, and all of its names."""
+    unused = source.unused_names(function)
+    return unused, unused | source.names_in(ast.walk(function))
+
+
+def _is_number(value: Value) -> bool:
+    return not isinstance(value.type.element, Pointer) and value.type.element.bits > 1
+
+
+def _instead(name: str, *, swapped: bool = False, **attributes: int) -> Make:
+    return lambda into, value, operands: into.emit(name, operands[:: -1 if swapped else 1], value.type, **attributes)
+
+
+def _calling(name: str) -> Make:
+    return lambda into, value, operands: into.emit(name, [value], value.type)
+
+
+def _keeping(position: int) -> Make:
+    return lambda into, value, operands: operands[position]
+
+
+def _combining(name: str, other: _Operand) -> Make:
+    return lambda into, value, operands: into.emit(name, [value, other.fitted(into, value.type)], value.type)
+
+
+def _masking(mask: _Operand, number: float) -> Make:
+    def make(into: Rewriter, value: Value, operands: Sequence[Value]) -> Value:
+        condition = mask.fitted(into, Type(Integer(1), value.type.shape))
+        return into.select(condition, value, into.constant(number, value.type))
+
+    return make
+
+
+def _reducing(combiner: str, axis: int) -> Make:
+    def make(into: Rewriter, value: Value, operands: Sequence[Value]) -> Value:
+        left, right, total = (Value(Type(value.type.element)) for _ in range(3))
+        total.producer = Op(combiner, [left, right], [total], into.kernel.line)
+        return into.emit("tt.reduce", operands, value.type, Block([left, right], [total.producer], [total]), axis=axis)
+
+    return make
+
+
+def _rounding_up(into: Rewriter, value: Value, operands: Sequence[Value]) -> Value:
+    top = into.emit("arith.addi", operands, value.type)
+    top = into.emit("arith.subi", [top, into.constant(1, value.type)], value.type)
+    return into.emit("arith.divsi", [top, operands[1]], value.type)
