@@ -81,6 +81,8 @@ class Op:
     """The innermost line outside Triton's own library."""
     attributes: dict[str, Any] = field(default_factory=dict)
     regions: list[Block] = field(default_factory=list)
+    callers: tuple[SourceLine, ...] = ()
+    """The lines that called the function which holds `line`, the innermost first."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -72,6 +72,13 @@ class Rewriter:
     def select(self, condition: Value, yes: Value, no: Value) -> Value:
         return self.emit("arith.select", [condition, yes, no], yes.type)
 
+    def when(self, condition: Value, make: Callable[[], Value], otherwise: Value) -> Value:
+        """Like `select`, but what `make` adds runs only if the scalar `condition` holds."""
+        outer, self._ops = self._ops, []
+        result = make()
+        branch, self._ops = Block([], self._ops, [result]), outer
+        return self.emit("scf.if", [condition], otherwise.type, branch, Block([], [], [otherwise]))
+
     def equals(self, value: Value, number: int) -> Value:
         return self.emit("arith.cmpi", [value, self.constant(number, value.type)], Type(Integer(1)), predicate=0)
 

@@ -41,8 +41,8 @@ def _along(wrong: Mask, axis: int) -> str:
         which = {0: "the first", size - 1: "the last"}.get(first, "one")
         return f"{which} {noun}{of_axis} ({first} of {size})"
     span = f"{nouns} {first}-{last}{of_axis}"
-    if hit.size >= 0.9 * (last - first + 1):
-        if last == size - 1 and any(first == (size - 1) // block * block for block in _BLOCKS):
+    if hit.size >= 0.9 * (last - first + 1) and last - first + 1 < size:
+        if first and last == size - 1 and any(first == (size - 1) // block * block for block in _BLOCKS):
             return f"the last tile ({span})"
         if last == size - 1 and first in _BLOCKS:
             return f"the {nouns} after the first block ({first}-{last}{of_axis})"

@@ -16,8 +16,9 @@ SYMBOLS: dict[type[ast.AST], str] = {
 }  # fmt: skip
 KINDRED = (
     ("+", "-", "*", "/"), ("//", "%", "*"), ("&", "|"), ("<", "<=", ">", ">="), ("==", "!="),
-    ("exp", "exp2"), ("log", "log2"), ("sqrt", "rsqrt"), ("sin", "cos"), ("floor", "ceil", "round"),
-    ("sigmoid", "tanh"), ("maximum", "minimum"), ("max", "min", "sum"), ("amax", "amin"), ("sum", "mean"),
+    ("exp", "exp2"), ("log", "log2"), ("sqrt", "rsqrt"), ("sin", "cos"), ("floor", "ceil", "round", "rint", "trunc"),
+    ("program_id", "num_programs"), ("sigmoid", "tanh"),
+    ("maximum", "minimum"), ("max", "min", "sum"), ("amax", "amin"), ("sum", "mean"),
     ("tril", "triu"), ("zeros", "empty", "ones"), ("zeros_like", "empty_like"), ("store", "atomic_add"),
 )  # fmt: skip
 """Operators and functions that get mistaken for each other."""
@@ -117,10 +118,22 @@ def _value(node: ast.AST, word: str, text: Text) -> Iterator[Splice]:
         yield node, word
 
 
+def _literal(node: ast.AST, word: str, text: Text) -> Iterator[Splice]:
+    if isinstance(node, ast.Constant) and type(node.value) is type(ast.literal_eval(word)):
+        yield node, word
+
+
+def _doubling(node: ast.AST, word: str, text: Text) -> Iterator[Splice]:
+    if isinstance(node, ast.Constant) and isinstance(node.value, int | float) and node.value not in (0, 1):
+        yield node, repr(type(node.value)(node.value * float(word)))
+
+
 def _shift(node: ast.AST, word: str, text: Text) -> Iterator[Splice]:
     if isinstance(node, ast.Constant) and type(node.value) is int:
         yield node, str(node.value + int(word))
-    elif isinstance(node, ast.Name) or (isinstance(node, ast.BinOp) and not isinstance(node.op, ast.Add | ast.Sub)):
+    elif (isinstance(node, ast.Name) and _is_value(node)) or (
+        isinstance(node, ast.BinOp) and not isinstance(node.op, ast.BitAnd | ast.BitOr)
+    ):
         yield from _term(node, f"{word[0]} 1", text)
 
 
@@ -160,7 +173,8 @@ def _negate(node: ast.AST, word: str, text: Text) -> Iterator[Splice]:
 
 def _accumulate(node: ast.AST, word: str, text: Text) -> Iterator[Splice]:
     if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name):
-        yield node, f"{text(node.targets[0])} {word}= {text(node.value)}"
+        name, value = text(node.targets[0]), text(node.value)
+        yield node, f"{name} = tl.{word}({name}, {value})" if word.isalpha() else f"{name} {word}= {value}"
 
 
 def _where(node: ast.AST, word: str, text: Text) -> Iterator[Splice]:
@@ -189,6 +203,8 @@ def _rounding_up(node: ast.AST, word: str, text: Text) -> Iterator[Splice]:
 _KINDS: dict[str, Callable[[ast.AST, str, Text], Iterator[Splice]]] = {
     "operator": _operator,
     "value": _value,
+    "literal": _literal,
+    "scale": _doubling,
     "shift": _shift,
     "drop": _drop,
     "swap": _swap,

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from kassay.judge.oracle import Oracle
 from kassay.locate import source
-from kassay.locate.formula import Location, Search, locate_formula
+from kassay.locate.formula import Location, Search, locate_formula, locate_makers
 from kassay.locate.precision import locate_precision
 from kassay.locate.sides import Sides
 from kassay.results import Finding, Remark, SourceLine
@@ -15,7 +15,9 @@ _SUSPECTS = 3
 
 def explain(finding: Finding, sides: Sides, oracle: Callable[[], Oracle], search: Search) -> Finding:
     """`oracle` makes the judge of these inputs in their declared dtypes."""
-    location = None if finding.kind == "precision" else locate_formula(sides, search)
+    if finding.kind == "dtype":
+        return replace(finding, suspects=locate_makers(sides, finding.message)[:_SUSPECTS])
+    location = None if finding.kind == "precision" else locate_formula(sides, search, finding.suspects)
     if location is None and finding.kind in ("precision", "wrong-values", "non-finite"):
         location = locate_precision(sides, oracle())
     if location is None:
@@ -33,6 +35,8 @@ def _suspects(finding: Finding, location: Location) -> tuple[SourceLine, ...]:
     """A line that an edit cures comes before those that the finding names, such as both ends of a race."""
     named = finding.suspects[: 2 if finding.kind == "race" else 1]
     statements: dict[SourceLine, SourceLine] = {}
-    for line in (*location.cured[: _SUSPECTS - len(named)], *named, *location.ranked, *finding.suspects):
+    # Memory that was never written is more often the fault of what should have written it.
+    leading = location.ranked[:2] if finding.kind == "uninitialised" else location.cured[: _SUSPECTS - len(named)]
+    for line in (*leading, *named, *location.ranked, *finding.suspects):
         statements.setdefault(source.start_of(line), line)
     return tuple(statements.values())[:_SUSPECTS]

@@ -1,7 +1,7 @@
 """Every value that the golden computed in float64. One so precise is a fingerprint, whatever its layout or tiling."""
 
 import math
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,12 +11,12 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch._decomp import decomposition_table
 
+from kassay.locate.interiors import interior_of
 from kassay.locate.recording import LinedMode
 from kassay.locate.tape import MOST_BYTES
 from kassay.results import SourceLine
-from kassay.tracing.families import SINGLE, is_copy
+from kassay.tracing.families import is_copy
 from kassay.tracing.modes import Arguments, Keywords, OpMode, tensors_in, untraced
 from kassay.tracing.ops import Op, Route
 from kassay.tracing.wide import Call
@@ -25,20 +25,6 @@ _TOLERANCE = 2e-10
 """Relative. With a million values in the pool, about one stranger in ten thousand then matches by chance."""
 _SIMPLE_BITS = 16
 _SAMPLE = 48
-_BASIC = {*SINGLE, "neg", "exp", "log", "rsqrt", "tanh", "erf", "sin", "cos", "sum", "mm", "bmm", "pow", "cumsum"}
-
-# What kernels compute on the way to an op that torch takes in one step.
-_ON_THE_WAY: dict[str, Callable[..., object]] = {
-    "sigmoid": lambda x: (1 + torch.exp(-x), 1 + torch.exp(x)),
-    "tanh": lambda x: (torch.sigmoid(2 * x), torch.exp(2 * x) - 1),
-    "rsqrt": lambda x: x.sqrt(),
-    "sqrt": lambda x: x.rsqrt(),
-    "mean": lambda x, dim=None, *_: x.sum(dim),
-    "var": lambda x, dim=None, *_: (x - x.mean(dim, keepdim=True)).square().mean(dim),
-    "var_mean": lambda x, dim=None, *_: (x - x.mean(dim, keepdim=True)).square().mean(dim),
-    "_softmax": lambda x, dim, _: x.logsumexp(dim),
-    "_log_softmax": lambda x, dim, _: (x.logsumexp(dim), x.softmax(dim)),
-}
 
 
 def informative(values: NDArray[np.float64]) -> NDArray[np.bool_]:
@@ -52,10 +38,14 @@ class Print:
 
     line: SourceLine | None
     values: NDArray[np.float64]
-    """Sorted magnitudes."""
+    """In the tensor's shape."""
     parents: list["Print"]
     found: bool = False
     """Whether the custom op had its values too."""
+
+    @cached_property
+    def sizes(self) -> NDArray[np.float64]:
+        return np.abs(self.values[informative(self.values)])
 
 
 class FingerprintMode(LinedMode):
@@ -68,11 +58,9 @@ class FingerprintMode(LinedMode):
         self._makers: dict[torch.UntypedStorage, list[Print]] = {}
 
     def evaluate(self, call: Call) -> Any:
-        with untraced():
-            before = [each.clone() if each is call.args[0] and call.op.in_place else each for each in call.args]
         self._note_inputs(tensors_in(call.args))
         if not is_copy(call) and self.size <= MOST_BYTES:
-            _Decomposing(self).look_inside(call.op, tuple(before), call.kwargs)
+            _Decomposing(self).look_inside(call.op, call.args, call.kwargs)
         result = super().evaluate(call)
         self.note(call.args, call.kwargs, result, copies=is_copy(call))
         return result
@@ -92,11 +80,10 @@ class FingerprintMode(LinedMode):
                     self._makers[storage] = self._print(tensor.as_strided((storage.nbytes() // 8,), (1,), 0), None, [])
 
     def _print(self, tensor: Tensor, line: SourceLine | None, parents: list[Print]) -> list[Print]:
-        self.size += 24 * tensor.numel()  # The values, their place in the pool, and their owner.
+        self.size += 32 * tensor.numel()  # The values, their sizes, and those sorted, with their owners.
         if tensor.dtype is not torch.float64 or self.size > MOST_BYTES:
             return parents
-        values = np.abs(tensor.detach().numpy()).ravel()
-        self.prints.append(Print(line, np.unique(values[informative(values)]), parents))
+        self.prints.append(Print(line, np.atleast_1d(tensor.detach().numpy()).copy(), parents))
         return self.prints[-1:]
 
 
@@ -108,15 +95,12 @@ class _Decomposing(OpMode):
         self._owner, self._open = owner, set[Op]()
 
     def look_inside(self, op: Op, args: Arguments, kwargs: Keywords) -> None:
-        if op in self._open or op.in_place or op.outs or op.route is not Route.COMPUTE:
+        if op in self._open or op.in_place or op.outs or (interior := interior_of(op)) is None:
             return
         self._open.add(op)
-        # A decomposition may refuse arguments that the op itself takes. The golden then only has fewer fingerprints.
+        # It may refuse arguments that the op itself takes. The golden then only has fewer fingerprints.
         with suppress(Exception), self:
-            if op.name in _ON_THE_WAY:
-                _ON_THE_WAY[op.name](*args)
-            if op.name not in _BASIC and op.name not in _ON_THE_WAY.keys() - {"_softmax", "_log_softmax"}:
-                decomposition_table.get(op.overload, tuple)(*args, **kwargs)
+            interior(*args, **kwargs)
         self._open.discard(op)
 
     def handle(self, op: Op, args: Arguments, kwargs: Keywords) -> Any:
@@ -130,11 +114,11 @@ class _Decomposing(OpMode):
 
 
 class Pool:
-    def __init__(self, prints: list[Print], numbers: Collection[float]) -> None:
-        """`numbers` are both sides' constants."""
-        self.prints, self._numbers = prints, numbers
-        values = np.concatenate([*(each.values for each in prints), [0.0, math.inf]])
-        owners = np.repeat(np.arange(len(prints) + 1), [*(each.values.size for each in prints), 2])
+    def __init__(self, prints: list[Print], goldens: Collection[float], ours: Collection[float]) -> None:
+        """`goldens` and `ours` are each side's constants."""
+        self.prints, self._goldens, self._numbers = prints, goldens, {*goldens, *ours}
+        values = np.concatenate([*(each.sizes for each in prints), [0.0, math.inf]])
+        owners = np.repeat(np.arange(len(prints) + 1), [*(each.sizes.size for each in prints), 2])
         order = np.argsort(values, kind="stable")  # Of equal values, the first that was computed comes first.
         self._values, self._owners = values[order], owners[order]
 
@@ -147,7 +131,7 @@ class Pool:
     def mark_found(self, values: NDArray[np.float64]) -> None:
         """`values` are all that the custom op had, sorted magnitudes."""
         for each in self.prints:
-            sample = each.values[:: max(each.values.size // _SAMPLE, 1)]
+            sample = each.sizes[:: max(each.sizes.size // _SAMPLE, 1)]
             places = np.searchsorted(values, sample * (1 - _TOLERANCE)).clip(max=values.size - 1)
             each.found = not sample.size or np.isclose(values[places], sample, _TOLERANCE, 0).mean() > 0.9
 
@@ -157,6 +141,33 @@ class Pool:
         with np.errstate(all="ignore"):
             scaled = np.nan_to_num(np.vstack([np.outer(self._factors, sample), 1 / sample]), posinf=0.0)
         return sample.size > 1 and bool((((self.owners(scaled) >= 0) & (scaled != 0)).mean(axis=1) > 0.9).any())
+
+    def has_relations(self, pairs: NDArray[np.float64]) -> NDArray[np.bool_]:
+        """Whether the golden has neighbours with the ratio or the difference of each pair.
+
+        It then has these values but for a factor or an offset of their row, as in an online softmax.
+        """
+        with np.errstate(all="ignore"):
+            wanted = np.abs([pairs[0] / pairs[1], pairs[0] - pairs[1]])
+            order = np.argsort(wanted, axis=None)
+            table, seen = np.append(wanted.ravel()[order], math.inf), np.zeros(wanted.size + 1, dtype=bool)
+            for each in self.prints:
+                for rows in (each.values, each.values.swapaxes(-1, -2)) if each.values.ndim > 1 else ():
+                    for relation in (rows[..., :-1] / rows[..., 1:], rows[..., :-1] - rows[..., 1:]):
+                        sizes = np.abs(relation[np.isfinite(relation)])
+                        starts = np.searchsorted(table, sizes * (1 - _TOLERANCE))
+                        for start in np.unique(starts[table[starts] <= sizes * (1 + _TOLERANCE)]):
+                            seen[start : np.searchsorted(table, table[start] * (1 + _TOLERANCE), "right")] = True
+        found = np.zeros(wanted.size, dtype=bool)
+        found[order] = seen[:-1]
+        return np.logical_or(*(found.reshape(wanted.shape) & informative(wanted)))
+
+    def knows(self, number: float) -> bool:
+        """Whether the golden computes with a constant, perhaps inverted or folded with log2(e)."""
+        forms = np.outer(
+            [number, 1 / number, 1 - number, number**0.5 if number > 0 else 1], [1, math.log(2), 1 / math.log(2)]
+        )
+        return bool(np.isclose(np.abs(forms).reshape(-1, 1), [1.0, *map(abs, self._goldens)], 1e-7, 0).any())
 
     @cached_property
     def _factors(self) -> list[float]:

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,7 @@ class Evidence:
     """Live ones that did not agree, on the way to a wrong result."""
     marks: int = 0
     is_scaled: bool = False
-    """Whether its values are the golden's times a constant."""
+    """Whether its values are the golden's but for a constant factor, or a factor or an offset of each row."""
     prints: Counter[Print] = field(default_factory=Counter)
     sources: set[Site] = field(default_factory=set)
     """The sites whose values it took on the way to a wrong result."""
@@ -102,6 +103,9 @@ class _Walk:
         self._flow = Flow(self._evidence, set())
         self._owners: dict[Step, NDArray[np.int64]] = {}
         """The print that has each element: -1 for none, and -2 where the value says nothing."""
+        self._samples: dict[Site, list[NDArray[np.float64]]] = defaultdict(list)
+        self._pairs: dict[Site, list[NDArray[np.float64]]] = defaultdict(list)
+        """Of each site's strange values, some alone and some with their neighbours."""
         self._prints = [] if pool is None else pool.prints
         if pool is not None:
             self._match(pool)
@@ -121,7 +125,7 @@ class _Walk:
             )
             everything.append(np.abs(values[telling]))
         pool.mark_found(np.unique(np.concatenate(everything)))
-        self._pool, self._samples = pool, defaultdict[Site, list[NDArray[np.float64]]](list)
+        self._pool = pool
 
     def run(self, wrong: Mapping[str, NDArray[np.bool_]]) -> Flow:
         for name, cells in self._tape.results.items():
@@ -131,9 +135,17 @@ class _Walk:
             marks = self._take(step) if step.rule in ("write", "update") else self._marks.pop(step, None)
             if marks is not None and marks.any():
                 self._pass_on(step, self._weigh(step, marks))
-        for site, samples in self._samples.items() if self._owners else ():
-            self._evidence[site].is_scaled = self._pool.has_scaled(np.concatenate(samples))
+        if self._owners:
+            self._find_scaled()
         return self._flow
+
+    def _find_scaled(self) -> None:
+        pairs = {site: np.hstack(each) for site, each in self._pairs.items()}
+        pairs = {site: each[:, :: each.shape[1] // 32 + 1] for site, each in pairs.items() if each.size}
+        found = iter(self._pool.has_relations(np.hstack([np.zeros((2, 0)), *pairs.values()])))
+        related = {site for site, each in pairs.items() if sum(islice(found, each.shape[1])) > 0.95 * each.shape[1]}
+        for site, samples in self._samples.items():
+            self._evidence[site].is_scaled = site in related or self._pool.has_scaled(np.concatenate(samples))
 
     def _weigh(self, step: Step, marks: Marks) -> Marks:
         evidence = self._evidence[step.site]
@@ -150,6 +162,9 @@ class _Walk:
             evidence.prints.update(self._prints[owner] for owner in owners[live & matched][:2])
             if strange.any():
                 self._samples[step.site].append(step.values[strange][:16])
+                if step.shape:
+                    both = strange[..., :-1] & strange[..., 1:]
+                    self._pairs[step.site].append(np.stack([step.values[..., :-1][both], step.values[..., 1:][both]]))
             marks = np.where(live & matched, marks & ~SUSPECT | VOUCHED, marks)
         evidence.marks |= int(_joined(marks))
         return marks

@@ -1,22 +1,25 @@
 """Name the line of a fault that float64 does not cure: a wrong formula, address, mask or bound."""
 
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 import numpy as np
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from kassay.errors import CaseFailed
-from kassay.locate import source
+from kassay.locate.candidates import kernel_candidates, source_candidates
 from kassay.locate.equivalence import Nudge, Observation
 from kassay.locate.fingerprints import FingerprintMode, Pool
 from kassay.locate.flow import WRONG, Flow, follow
 from kassay.locate.gaps import Goal
 from kassay.locate.patching import Patcher
-from kassay.locate.ranking import Scores, depths, is_strange, rank_accesses, rank_values
+from kassay.locate.ranking import depths, is_strange, rank_accesses, rank_constants, rank_loose_ends, rank_values
 from kassay.locate.reading import ReadingMode
 from kassay.locate.recording import RecordingMode
-from kassay.locate.repair import Repair, host_candidates, kernel_candidates
+from kassay.locate.repair import Repair
+from kassay.locate.scores import Scores
 from kassay.locate.sides import Sides
 from kassay.locate.tape import MOST_BYTES, Site, Tape
 from kassay.results import Edit, SourceLine
@@ -47,47 +50,67 @@ class Search:
     patcher: Patcher
 
 
-def locate_formula(sides: Sides, search: Search) -> Location | None:
-    """None if the op gives the golden's results in float64."""
+def locate_formula(sides: Sides, search: Search, named: Collection[SourceLine]) -> Location | None:
+    """None if the op gives the golden's results in float64. `named` are the lines that the finding has already."""
     for nudge in (_ENTROPY, Nudge()):
-        prints = FingerprintMode()
-        golden = sides.golden(nudge, prints)
+        with sdpa_kernel(SDPBackend.MATH):  # The fused forms hide their scores and weights.
+            golden = sides.golden(nudge, prints := FingerprintMode())
         tape, seen = record(sides, nudge)
         goal = Goal(golden.values, None if isinstance(seen, CaseFailed) else seen.values)
-        if isinstance(seen, CaseFailed) or not goal.is_met(seen.values):
+        before = (
+            math.inf if isinstance(seen, CaseFailed) else goal.shortfall(seen.values, seen.scratch | golden.scratch)
+        )
+        if before:
             break
     else:
         return None
-    remarks: dict[SourceLine, str] = {}
+    scores, remarks = Scores(tape), dict[SourceLine, str]()
     if isinstance(seen, CaseFailed):
-        scores = rank_accesses(tape, seen.finding.suspects)
+        rank_accesses(scores, seen.finding.suspects)
     elif tape.is_full or prints.size > MOST_BYTES:
         return Location(words=f"No line is named: this case has over {MOST_BYTES >> 20} MiB of values to record.")
     else:
-        pool = Pool(prints.prints, prints.numbers | tape.numbers)
-        flow = follow(tape, goal.misses(seen.values), pool)
-        scores, remarks = rank_values(tape, flow), dict(_remarks(flow, pool))
-        if any(
-            not np.isfinite(seen.values[name][wrong]).all()
-            for name, wrong in goal.misses(seen.values).items()
-            if name in seen.values and seen.values[name].shape == wrong.shape
-        ):
+        pool, misses = Pool(prints.prints, prints.numbers, tape.numbers), goal.misses(seen.values)
+        flow = follow(tape, misses, pool)
+        rank_values(scores, flow)
+        rank_constants(scores, pool)
+        remarks |= _remarks(flow, pool)
+        if any(not np.isfinite(seen.values[name][wrong]).all() for name, wrong in misses.items()):
             remarks |= first_non_finite(flow, scores)
+        if not any(wrong.any() for wrong in misses.values()):
+            rank_accesses(scores, named)
+    remarks = rank_loose_ends(scores) | remarks
 
-    def cures(mode: ReadingMode) -> bool:
+    def shortfall(mode: ReadingMode) -> float:
         with suppress(CaseFailed):
-            return goal.is_met(sides.custom_op(nudge, mode).values)
-        return False
+            tried = sides.custom_op(nudge, mode)
+            return goal.shortfall(tried.values, tried.scratch | golden.scratch)
+        return math.inf
 
-    candidates = list(kernel_candidates(tape, scores, prints.numbers))
-    candidates += host_candidates(tape, scores, prints.numbers) if search.on_host else ()
-    repair = Repair(cures, search.patcher, search.seconds)
+    candidates = [
+        *kernel_candidates(scores, prints.numbers),
+        *source_candidates(scores, prints.numbers, search.on_host),
+    ]
+    repair = Repair(shortfall, before, tape.launches, search.patcher, search.seconds)
     found = repair.search(candidates)
     edit = repair.spell(found[0]) if found else None
     cured = tuple(edit.line if edit and each is found[0] else each.line for each in found)
-    starts = {source.start_of(line) for line in cured}
-    others = (line for line in scores.lines() if source.start_of(line) not in starts)
-    return Location(ranked=(*cured, *others), cured=cured, remarks=remarks, edit=edit)
+    ranked = tuple(dict.fromkeys((*cured, *repair.helped[:1], *scores.lines())))
+    remarks = {line: text for line, text in remarks.items() if line in ranked[:3] or "never" not in text}
+    return Location(ranked=ranked, cured=cured, remarks=remarks, edit=edit)
+
+
+def locate_makers(sides: Sides, message: str) -> tuple[SourceLine, ...]:
+    """The host lines that made the result whose name starts a message, the latest first."""
+    tape, _ = record(sides, Nudge())
+    storages = {cells.storage for name, cells in tape.results.items() if message.lower().startswith(f"{name} is")}
+    lines: list[SourceLine] = []
+    for step in reversed(tape.steps):
+        if step.rule == "write" and step.site.op is None and step.detail.storage in storages:
+            lines += step.site.stack[:1]
+            operands = (each for made in filter(None, step.inputs) for each in made.inputs)
+            storages.update(each.detail.storage for each in operands if each is not None)
+    return tuple(dict.fromkeys(lines))
 
 
 def record(

@@ -1,6 +1,7 @@
 """The gap between two sides' values for one result, and how far nudges move it."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Collection, Mapping
 
 import numpy as np
 from numpy.typing import NDArray
@@ -99,9 +100,11 @@ class Goal:
             misses[name] = np.asarray(~(near | (np.isnan(ours) & np.isnan(theirs))))
         return misses
 
-    def is_met(self, results: Mapping[str, Values]) -> bool:
-        has_all = all(name in results or name.startswith("the input") for name in self._golden)
-        return has_all and not any(each.any() for each in self.misses(results).values())
+    def shortfall(self, results: Mapping[str, Values], scratch: Collection[str]) -> float:
+        """The number of wrong elements. `scratch` are the changed inputs that need not be changed alike."""
+        if (results.keys() ^ self._golden.keys()) - set(scratch):
+            return math.inf
+        return sum(int(each.sum()) for each in self.misses(results).values())
 
     def _shared(self, results: Mapping[str, Values]) -> list[tuple[str, Values]]:
         return [

@@ -18,8 +18,8 @@ from kassay.locate.equivalence import Nudge, Observation
 from kassay.locate.flow import follow
 from kassay.locate.formula import Location, first_non_finite, record
 from kassay.locate.gaps import Goal
-from kassay.locate.ranking import Scores
 from kassay.locate.recording import LinedMode, RecordingMode
+from kassay.locate.scores import Scores
 from kassay.locate.sides import Sides
 from kassay.locate.tapping import computes, is_float
 from kassay.numerics.formats import FloatFormat

@@ -6,8 +6,9 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, reduce
 
+from kassay.engine.accesses import Accesses
 from kassay.engine.ir import Block, Integer, Kernel, Op, Pointer, Type, Value
 from kassay.engine.rewriting import Rewriter
 from kassay.locate import source
@@ -30,6 +31,7 @@ _WORDS = {name: word for table in (_INTEGER_OPS, _FLOAT_OPS) for word, name in t
 _COMBINERS = {"max": "arith.maxnumf", "min": "arith.minnumf", "sum": "arith.addf"}
 _PREDICATES = {"arith.cmpi": ("==", "!=", "<", "<=", ">", ">="), "arith.cmpf": ("", "==", ">", ">=", "<", "<=", "!=")}
 _ADAPTERS = ("tt.splat", "tt.broadcast", "tt.expand_dims", "arith.ext", "arith.trunc", "arith.sitofp")
+_ROUNDINGS = ("rint", "round", "trunc", "floor", "ceil")
 _UNUSED = 6.0
 """How much likelier an edit is if it brings in a variable that nothing reads."""
 
@@ -43,6 +45,8 @@ class Probe:
     change: Change
     """The edit to the source that it stands for."""
     odds: float
+    literal: Op | None = None
+    """The constant that it changes, which may stand on an earlier line."""
 
 
 class Switchboard(Rewriter):
@@ -64,11 +68,19 @@ class Switchboard(Rewriter):
             self.copies[old] = self._switched(op, None, result, given)
 
     def _switched(self, op: Op, position: int | None, value: Value, operands: Sequence[Value]) -> Value:
-        chosen = value
-        for number, probe in self._probes[op]:
-            if probe.position == position:
-                chosen = self.select(self.equals(self._switch, number), probe.make(self, value, operands), chosen)
-        return chosen
+        probes = [(self.equals(self._switch, n), probe) for n, probe in self._probes[op] if probe.position == position]
+
+        def choose() -> Value:
+            chosen = value
+            for is_on, probe in probes:
+                chosen = self.select(is_on, probe.make(self, value, operands), chosen)
+            return chosen
+
+        if not probes or not value.type.shape:
+            return choose()
+        # Tiles are computed where they are used, so without a branch each use would compute every probe again.
+        is_any = reduce(lambda a, b: self.emit("arith.ori", [a, b], a.type), (is_on for is_on, _ in probes))
+        return self.when(is_any, choose, value)
 
 
 @dataclass(frozen=True)
@@ -101,18 +113,22 @@ class _Operand:
 
 class _Finder:
     def __init__(self, kernel: Kernel, numbers: Collection[float]) -> None:
-        self._kernel, self._numbers = kernel, numbers
+        self._kernel, self._numbers, self._used = kernel, numbers, Accesses(kernel).used
 
     def in_block(self, block: Block, scope: dict[str, Value], carried: dict[Value, Value]) -> Iterator[Probe]:
         scope = scope | {value.name: value for value in block.arguments if value.name}
         recent: dict[str, Value] = {}
-        for op, previous in zip(block.ops, (None, *block.ops), strict=False):
+        for op, previous, following in zip(
+            block.ops, (None, *block.ops), (*block.ops[1:], *block.ops[:1]), strict=False
+        ):
             if previous is not None and previous.line != op.line:
                 scope, recent = scope | recent, {}
-            self._scope, self._op = scope, op
+            self._scope, self._op, self._next = scope, op, following
             yield from self._on_operands(op)
             if len(op.results) == 1 and not op.name.startswith(("scf.", "arith.constant", *_ADAPTERS)):
                 yield from self._on_result(op, op.results[0], carried.get(op.results[0]))
+            if op.name == "tt.broadcast" and len(shape := op.results[0].type.shape) == 2 and shape[0] == shape[1]:
+                yield Probe(op, None, _calling("tt.trans", order=(1, 0)), Change("swap"), 0.7)
             for region in op.regions if op.name.startswith("scf.") else ():
                 loops = dict(zip(region.results, region.arguments[1:], strict=True)) if op.name == "scf.for" else {}
                 yield from self.in_block(region, scope | recent, loops)
@@ -124,7 +140,7 @@ class _Finder:
         unused, known = (set(), set()) if function is None else _names(function)
         floats = not isinstance(type.element, Integer | Pointer)
         for name, value in self._scope.items():
-            ours, shape, odds = value.type.element, value.type.shape, _UNUSED if name in unused else 1.0
+            ours, shape, odds = value.type.element, value.type.shape, 1.0 if value in self._used else _UNUSED
             wide_integers = all(isinstance(each, Integer) and each.bits > 1 for each in (ours, type.element))
             as_float = floats and (is_float(value) or (not shape and isinstance(ours, Integer) and ours.bits > 1))
             if name not in known or not (ours == type.element or wide_integers or as_float):
@@ -144,10 +160,12 @@ class _Finder:
                     yield _Operand(name, number, (_UNUSED if name in unused else 1.0) * (0.2 if floats else 0.7))
 
     def _on_operands(self, op: Op) -> Iterator[Probe]:
-        for position, value in enumerate(op.operands[:3] if op.name == "scf.for" else op.operands):
+        for position, value in enumerate(op.operands):
             maker, type = value.producer, value.type
             is_constant = maker is not None and maker.name == "arith.constant"
             is_named = maker is None or maker.line != op.line
+            if op.name == "scf.for" and position > 2 and not is_constant:
+                continue
             if is_constant and maker is not None:
                 for number, odds in self._constants(value, maker.attributes.get("exact", maker.attributes["value"])):
                     yield self._replacing(position, _Operand(spelled(number), number, odds))
@@ -157,10 +175,19 @@ class _Finder:
                     yield self._replacing(
                         position, replace(other, odds=0.5 * other.odds * (0.5 if is_constant else likeness))
                     )
-            if _is_number(value) and not is_float(value) and (is_named or is_constant or op.name == "scf.for"):
+            # What the result's own probes do as well is left out.
+            is_sum = _WORDS.get(op.name) in ("+", "-") or op.name in ("tt.broadcast", "tt.expand_dims")
+            if (
+                _is_number(value)
+                and not is_float(value)
+                and not is_sum
+                and (is_named or is_constant or op.name == "scf.for")
+            ):
                 yield from self._shifts(position, 0.3)
-            if is_named and _is_number(value):
-                yield from self._terms(position, type, 0.25 if maker is None and type.shape else 0.04)
+            if (is_named or op.name in ("tt.addptr", "tt.store")) and _is_number(value):
+                symbols = "*/" if is_sum else "+-" if _WORDS.get(op.name) == "*" else "*+-/"
+                is_carried = maker is None and value not in self._kernel.body.arguments
+                yield from self._terms(position, type, symbols, 0.25 if is_carried else 0.05)
             if is_float(value) and is_named and op.name.startswith(("math.", "tt.extern")):
                 yield Probe(op, position, _calling("arith.negf"), Change("negate"), 0.2)
         if (position := MASK_POSITIONS.get(op.name, 4)) <= len(op.operands):
@@ -190,6 +217,12 @@ class _Finder:
         if op.name == "tt.get_program_id":
             for axis in {0, 1, 2} - {op.attributes["axis"]}:
                 yield Probe(op, None, _instead(op.name, axis=axis), Change("value", str(axis)), 1.5)
+        if op.name == "tt.get_num_programs":
+            yield Probe(op, None, _instead("tt.get_program_id", **op.attributes), Change("operator", "program_id"), 1.5)
+        if op.name in ("math.floor", "math.ceil") or any(x in op.attributes.get("symbol", "") for x in _ROUNDINGS):
+            for other in _ROUNDINGS:
+                make = _instead("tt.extern_elementwise", symbol=f"__nv_{other}f", pure=True)
+                yield Probe(op, None, make, Change("operator", other), 1.0)
         if op.name == "tt.reduce" and is_float(result):
             for other, name in _COMBINERS.items():
                 if name != op.regions[0].ops[-1].name:
@@ -197,20 +230,27 @@ class _Finder:
         if not _is_number(result):
             return
         if not is_float(result):
-            yield from self._shifts(None, 0.15)
-        yield from self._terms(None, result.type, 0.03)
-        if carried is not None:
-            yield Probe(op, None, _combining(table["+"], _Operand("", carried, 1)), Change("accumulate", "+"), 0.6)
+            yield from self._shifts(None, 0.25)
+        yield from self._terms(None, result.type, "*+-/", 0.04)
+        if (earlier := carried or self._scope.get(result.name)) is not None and earlier.type == result.type:
+            for symbol in ("+", "*", "-", "maximum"):
+                odds = (0.5 if symbol == "+" else 0.25) * (1.0 if earlier in self._used else _UNUSED)
+                make = _combining(table[symbol], _Operand("", earlier, 1), swapped=True)
+                yield Probe(op, None, make, Change("accumulate", symbol), odds)
         for mask in self._fitting(Type(Integer(1), result.type.shape)) if is_float(result) else ():
             for number in (0.0, -math.inf):
                 change = Change("where", f"{mask.word}, {spelled(number)}")
-                yield Probe(op, None, _masking(mask, number), change, 0.5 * mask.odds)
+                yield Probe(
+                    op, None, _masking(mask, number), change, (0.4 if op.line != self._next.line else 0.15) * mask.odds
+                )
 
     def _constants(self, value: Value, old: float) -> Iterator[tuple[float, float]]:
         if not is_float(value):
             yield from ((number, 0.2) for number in (0, 1) if abs(number - old) > 1 and _is_number(value))
             return
-        yield from ((number, 0.6) for number in dict.fromkeys((0.0, 1.0, -math.inf, -old, 0.5, 2.0)) if number != old)
+        is_filler = self._op.name in ("tt.load", "arith.select", "scf.for")
+        usual = (0.0, -math.inf, 1.0, -old) if is_filler else (0.0, 1.0, -old, 0.5, 2.0)
+        yield from ((number, 1.5 if is_filler else 0.6) for number in dict.fromkeys(usual) if number != old)
         for number in set(self._numbers) - {old, 0.0, 1.0, 0.5, 2.0}:
             is_near = (
                 old and math.isfinite(old) and abs(math.log10(abs(number / old))) < (4 if abs(old) < 1e-2 else 0.5)
@@ -221,17 +261,19 @@ class _Finder:
         def make(rewriter: Rewriter, value: Value, operands: Sequence[Value]) -> Value:
             return other.fitted(rewriter, value.type)
 
-        return Probe(self._op, position, make, Change("value", other.word), other.odds)
+        maker = self._op.operands[position].producer
+        is_literal = maker is not None and maker.name == "arith.constant" and not other.word.isidentifier()
+        return Probe(self._op, position, make, Change("value", other.word), other.odds, maker if is_literal else None)
 
     def _shifts(self, position: int | None, odds: float) -> Iterator[Probe]:
         for step in (1, -1):
             make = _combining("arith.addi", _Operand("", step, 1))
             yield Probe(self._op, position, make, Change("shift", f"{step:+}"), odds)
 
-    def _terms(self, position: int | None, type: Type, odds: float) -> Iterator[Probe]:
+    def _terms(self, position: int | None, type: Type, symbols: str, odds: float) -> Iterator[Probe]:
         table = _INTEGER_OPS if isinstance(type.element, Integer) else _FLOAT_OPS
         for other in self._fitting(type):
-            for symbol in filter(table.__contains__, "*+-/"):
+            for symbol in filter(table.__contains__, symbols):
                 likely = odds * max(other.odds, other.odds**2) * (1.0 if symbol in "*+" else 0.5)
                 change = Change("term", f"{symbol} {other.word}")
                 yield Probe(self._op, position, _combining(table[symbol], other), change, min(likely, 2.0))
@@ -253,20 +295,23 @@ def _is_number(value: Value) -> bool:
     return not isinstance(value.type.element, Pointer) and value.type.element.bits > 1
 
 
-def _instead(name: str, *, swapped: bool = False, **attributes: int) -> Make:
+def _instead(name: str, *, swapped: bool = False, **attributes: object) -> Make:
     return lambda into, value, operands: into.emit(name, operands[:: -1 if swapped else 1], value.type, **attributes)
 
 
-def _calling(name: str) -> Make:
-    return lambda into, value, operands: into.emit(name, [value], value.type)
+def _calling(name: str, **attributes: object) -> Make:
+    return lambda into, value, operands: into.emit(name, [value], value.type, **attributes)
 
 
 def _keeping(position: int) -> Make:
     return lambda into, value, operands: operands[position]
 
 
-def _combining(name: str, other: _Operand) -> Make:
-    return lambda into, value, operands: into.emit(name, [value, other.fitted(into, value.type)], value.type)
+def _combining(name: str, other: _Operand, *, swapped: bool = False) -> Make:
+    def make(into: Rewriter, value: Value, operands: Sequence[Value]) -> Value:
+        return into.emit(name, [value, other.fitted(into, value.type)][:: -1 if swapped else 1], value.type)
+
+    return make
 
 
 def _masking(mask: _Operand, number: float) -> Make:

@@ -71,6 +71,7 @@ class RecordingMode(LinedMode):
         kernel, arguments = super().rewrite_launch(kernel.whole, arguments)
         self._note_variables(self.look_round())
         self.tape.launches[kernel].add(self.stack)
+        self.tape.arguments[kernel] = arguments
         self._hold(arguments)
         if kernel not in self._taps:
             tap = Tap(kernel, self.tape, self._every)

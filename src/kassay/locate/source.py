@@ -113,6 +113,18 @@ def is_parameter(name: str, line: SourceLine) -> bool:
     )
 
 
+def default_of(name: str, line: SourceLine) -> SourceLine | None:
+    """The line of a parameter's default value."""
+    if (function := function_at(line)) is None:
+        return None
+    signature = function.args
+    pairs = (
+        *zip(signature.args[::-1], signature.defaults[::-1], strict=False),
+        *zip(signature.kwonlyargs, signature.kw_defaults, strict=True),
+    )
+    return next((SourceLine(line.file, value.lineno) for each, value in pairs if value and each.arg == name), None)
+
+
 def launch_part(launch: SourceLine, kernel: SourceLine, parameter: str | None) -> ast.expr | None:
     """What a launch passes for one of a kernel's parameters, or with None its grid."""
     statement, function = statement_at(launch), function_at(kernel)

@@ -1,6 +1,7 @@
 """The record of one run of a custom op: each step that moved or computed data, in kernels and in torch code."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -70,6 +71,8 @@ class Tape:
     steps: list[Step] = field(default_factory=list)
     results: dict[str, Cells] = field(default_factory=dict)
     launches: dict[Kernel, set[Stack]] = field(default_factory=lambda: defaultdict(set))
+    arguments: dict[Kernel, Sequence[Any]] = field(default_factory=dict)
+    """Those of each kernel's last launch."""
     variables: dict[SourceLine, dict[str, type]] = field(default_factory=lambda: defaultdict(dict))
     """The local numbers and tensors at each host line that was passed."""
     numbers: set[float] = field(default_factory=set)

@@ -11,13 +11,13 @@ from kassay.workflows.options import Examiner, Inquest, Outline, Request
 
 _KINDS = (
     "different-formula", "precision", "wrong-values", "non-finite", "never-written", "uninitialised", "shape",
-    "out-of-bounds", "store-outside-view", "race",
+    "out-of-bounds", "store-outside-view", "race", "dtype", "changed-input", "input-not-updated",
 )  # fmt: skip
 _MOST_FINDINGS = 3
 _SMALL, _SIZES_TO_TRY = 2**16, (2**14, 2**16, 2**18, 2**20)
 """In elements of all inputs."""
-_SECONDS, _FRAGILE_SECONDS = 2.5, 1.0
-"""For trying edits."""
+_SECONDS, _FRAGILE_SECONDS = 3.0, 1.0
+"""Of processor time, for trying edits."""
 
 
 class Locator:

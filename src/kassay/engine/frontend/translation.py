@@ -45,6 +45,7 @@ class _Scope:
     module: syntax.Module
     line: SourceLine
     """Stands in where an op has no line of the user's."""
+    callers: tuple[SourceLine, ...] = ()
     values: dict[str, ir.Value] = field(default_factory=dict)
     ops: list[ir.Op] = field(default_factory=list)
     known: ChainMap[object, list[ir.Value]] = field(default_factory=ChainMap)
@@ -93,7 +94,8 @@ class _Scope:
         operands = [self.values[name] for name in op.operands]
         if op.name == "tt.call":
             callee = self.module.functions[syntax.attribute(op.attributes["callee"])].regions[0]
-            return replace(self, line=line, values={}).follow(callee, syntax.entry(callee), operands)
+            callers = tuple(dict.fromkeys((line, *self.callers)))
+            return replace(self, line=line, callers=callers, values={}).follow(callee, syntax.entry(callee), operands)
         results = [ir.Value(self.type_of(each, line), variable) for each in op.types]
         if op.name == "arith.bitcast" and operands[0].type == results[0].type:
             return operands
@@ -115,6 +117,7 @@ class _Scope:
                 return earlier
         for value in op.results:
             value.producer = op
+        op.callers = tuple(line for line in self.callers if line != op.line)
         self.ops.append(op)
         return op.results
 
