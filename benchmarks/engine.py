@@ -1,7 +1,8 @@
 """The engine's speed beside Triton's interpreter and PyTorch eager, and the cost of a first launch.
 
-Run `python benchmarks/engine.py [--size small|large] [--dtype float16] [--no-interpreter]`. Each contender runs in a
-process of its own, with empty caches. It exits 1 if a result is wrong.
+Run `python benchmarks/engine.py [--size small|large] [--dtype float16] [--arithmetic fpsan] [--no-interpreter]`. Each
+contender runs in a process of its own, with empty caches. It exits 1 if a result is wrong. The arithmetic is the
+engine's alone: the interpreter has no FpSan.
 """
 
 import argparse
@@ -35,7 +36,8 @@ class Timing:
     spread: float
     """The interquartile range over the median."""
     runs: int
-    error: float
+    error: float | None
+    """None for payloads, which cannot be compared with floats."""
 
 
 def seconds_of(function: Callable[..., torch.Tensor], inputs: list[torch.Tensor]) -> float:
@@ -48,7 +50,7 @@ def measure(contender: str, name: str, options: argparse.Namespace) -> Timing:
     workload = WORKLOADS[name]
     inputs = workload.inputs(options.size, getattr(torch, options.dtype))
     function = workload.eager if contender == "eager" else workload.kernel
-    with kassay.emulate(checks=ENGINES[contender]) if contender in ENGINES else nullcontext():
+    with kassay.emulate(ENGINES[contender], options.arithmetic) if contender in ENGINES else nullcontext():
         placed = [tensor.to("cuda" if contender in ENGINES else "cpu") for tensor in inputs]
         first_s = seconds_of(function, placed)
         samples: list[float] = []
@@ -57,7 +59,9 @@ def measure(contender: str, name: str, options: argparse.Namespace) -> Timing:
         result = function(*placed).cpu()
     exact = workload.eager(*(tensor.double() for tensor in inputs))
     low, median, high = statistics.quantiles(samples, n=4)
-    return Timing(first_s, median, (high - low) / median, len(samples), float((result - exact).norm() / exact.norm()))
+    on_payloads = contender in ENGINES and options.arithmetic == "fpsan"
+    error = None if on_payloads else float((result - exact).norm() / exact.norm())
+    return Timing(first_s, median, (high - low) / median, len(samples), error)
 
 
 def measure_apart(contender: str) -> dict[str, Timing]:
@@ -101,6 +105,7 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--size", choices=["small", "large"], default="large")
     parser.add_argument("--dtype", choices=TOLERANCES, default="float32")
+    parser.add_argument("--arithmetic", choices=["native", "wide", "fpsan"], default="native")
     parser.add_argument("--only", choices=WORKLOADS, nargs="+", default=list(WORKLOADS))
     parser.add_argument("--seconds", type=float, default=0.5, help="the least time to spend on each figure")
     parser.add_argument("--no-interpreter", action="store_true", help="skip the slowest contender")
@@ -116,7 +121,8 @@ def main() -> int:
         measured = {name: asdict(measure(options.contender, name, options)) for name in options.only}
         options.report.write_text(json.dumps(measured))
         return 0
-    print(f"{options.size} sizes, {options.dtype}, {threads} threads (the interpreter runs one program at a time)")
+    setting = f"{options.size} sizes, {options.dtype}, {options.arithmetic}"
+    print(f"{setting}, {threads} threads (the interpreter runs one program at a time)")
     contenders = [*ENGINES, "eager", *([] if options.no_interpreter else ["interpreter"])]
     timings = {contender: measure_apart(contender) for contender in contenders}
     print_report(timings, options.only)
@@ -124,9 +130,12 @@ def main() -> int:
         f"Wrong result: {name} on {contender}, with a relative error of {timing.error:.2g}."
         for contender, by_name in timings.items()
         for name, timing in by_name.items()
-        if not timing.error <= TOLERANCES[options.dtype]
+        if timing.error is not None and not timing.error <= TOLERANCES[options.dtype]
     ]
-    print("\n".join(wrong) or "All results agree with PyTorch in float64.")
+    print(
+        "\n".join(wrong)
+        or f"All results{' but the payloads' * (options.arithmetic == 'fpsan')} agree with PyTorch in float64."
+    )
     return int(bool(wrong))
 
 

@@ -1,6 +1,7 @@
-"""What `kassay equiv` says of right rewrites and of faults: `python benchmarks/rewrites.py [--seed N] [WORD]`.
+"""What `kassay equiv` says of right rewrites and of faults.
 
-Each pair becomes an operator file whose custom op and golden are both Triton kernels. All run in this process.
+Run `python benchmarks/rewrites.py [--seed N] [--arithmetic fpsan] [WORD]`. Each pair becomes an operator file whose
+custom op and golden are both Triton kernels. All run in this process.
 """
 
 import argparse
@@ -16,6 +17,7 @@ from kassay.judge.tampering import TorchFunctions
 from kassay.operators.operator_file import load_operator_file
 from kassay.targets import DEFAULT_TARGET
 from kassay.workflows.equiv import Comparison, Equivalence
+from kassay.workflows.equiv_payloads import PayloadComparison, PayloadRunner
 from kassay.workflows.equiv_service import Service
 from kassay.workflows.local import LocalExaminer
 from kassay.workflows.options import CheckOptions
@@ -58,17 +60,21 @@ class InProcess(Service):
         return self._outline if method == "outline" else getattr(self, method)(*arguments)
 
 
-def answer(pair: Pair, path: Path, options: CheckOptions, device: Device) -> Equivalence:
+def answer(pair: Pair, path: Path, options: CheckOptions, device: Device, arithmetic: str) -> Equivalence:
     sides = zip(("golden", "custom_op"), (pair.first, pair.second), pair.scales, strict=True)
     kernels = (SIDE.format(name=name, expression=text, scale=float(scale)) for name, text, scale in sides)
     path.write_text(HEADER.format(width=pair.width) + "".join(kernels))
-    return Comparison([InProcess(path, options, device)], [path], options).run()
+    setting = [InProcess(path, options, device)], [path], options
+    if arithmetic == "wide":
+        return Comparison(*setting).run()
+    return PayloadComparison(lambda _: PayloadRunner(*setting), *setting).run()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("word", nargs="?", default="", help="run only the pairs whose name has it")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--arithmetic", choices=["wide", "fpsan"], default="wide")
     arguments = parser.parse_args()
     options, device = CheckOptions(seed=arguments.seed), open_device("cpu", DEFAULT_TARGET)
     torch.set_num_threads(1)
@@ -76,10 +82,14 @@ def main() -> None:
         for title, pairs, hoped in (("right rewrites", REWRITES, "same"), ("faults", FAULTS, "different")):
             counts = Counter(dict.fromkeys(("same", "undecided", "different"), 0))
             for number, pair in enumerate(each for each in pairs if arguments.word in each.name):
-                result = answer(pair, Path(folder, f"{hoped}_{number}.py"), options, device)
+                result = answer(pair, Path(folder, f"{hoped}_{number}.py"), options, device, arguments.arithmetic)
                 counts[result.answer] += 1
                 if result.answer != hoped or arguments.word:
-                    print(f"  {result.answer:9} {pair.name}: {result.findings[0].message.splitlines()[0]}")
+                    lines = result.findings[0].message.splitlines()
+                    reason = lines[result.findings[0].kind == "missing-identity"].strip()
+                    print(f"  {result.answer:9} {pair.name}: {reason}")
+                if "is blind" in result.findings[0].message:
+                    print(f"  payloads are equal for {pair.name}")
                 if skipped := [each for each in result.not_checked if each.startswith("values")]:
                     print(f"  left out  {pair.name}: {'; '.join(skipped)}")
             print(f"{counts.total()} {title}: " + ", ".join(f"{count} {word}" for word, count in counts.items()))

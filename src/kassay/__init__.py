@@ -6,14 +6,27 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from kassay.api import assert_matches, check, emulate
     from kassay.results import Finding, Result, Verdict
+    from kassay.tracing.payload_tensors import compare_payloads, embed, unembed
     from kassay.tracing.wide import wide_values
 
-__all__ = ["Finding", "Result", "Verdict", "assert_matches", "check", "emulate", "wide_values"]
+__all__ = [
+    "Finding",
+    "Result",
+    "Verdict",
+    "assert_matches",
+    "check",
+    "compare_payloads",
+    "embed",
+    "emulate",
+    "unembed",
+    "wide_values",
+]
 
 # Imported on first use, so that `import kassay` and the command line do not import torch.
 _HOMES = {
     **dict.fromkeys(("assert_matches", "check", "emulate"), "kassay.api"),
     **dict.fromkeys(("Finding", "Result", "Verdict"), "kassay.results"),
+    **dict.fromkeys(("compare_payloads", "embed", "unembed"), "kassay.tracing.payload_tensors"),
     "wide_values": "kassay.tracing.wide",
 }
 

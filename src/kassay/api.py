@@ -8,11 +8,13 @@ from typing import Any
 
 from kassay.devices.base import ENGINE, open_device
 from kassay.devices.cpu import emulating
+from kassay.engine import knobs
 from kassay.engine.session import EngineOptions, Session
 from kassay.errors import Mismatch, UsageError
 from kassay.judge.arguments import Snapshot, input_tensors
 from kassay.judge.rig import generators_kept
 from kassay.judge.tampering import TorchFunctions
+from kassay.numerics.fpsan.releases import Rules, find_release
 from kassay.operators.model import Operator
 from kassay.operators.operator_file import argument_keys
 from kassay.render.terminal import render
@@ -24,7 +26,7 @@ from kassay.workflows.local import LocalExaminer
 from kassay.workflows.options import CheckOptions
 from operator_api import InputBundle, OperatorCase
 
-_ARITHMETICS = ("native", "wide")
+_ARITHMETICS = ("native", "wide", "fpsan")
 
 
 class Report(Result):
@@ -90,12 +92,20 @@ def assert_matches(custom: Callable[..., Any], golden: Callable[..., Any], *inpu
 
 
 def emulate(
-    checks: bool = True, arithmetic: str = "native", target: str = DEFAULT_TARGET.name
+    checks: bool = True,
+    arithmetic: str = "native",
+    target: str = DEFAULT_TARGET.name,
+    *,
+    fpsan_version: str | None = None,
+    homomorphic_casts: bool = False,
 ) -> AbstractContextManager[Session]:
     """Inside this block Triton launches run on the engine, and host code sees a GPU like `target`."""
     if arithmetic not in _ARITHMETICS:
         raise UsageError(f"There is no arithmetic {arithmetic!r}. Choose one of {', '.join(_ARITHMETICS)}.")
-    return emulating(EngineOptions(checks=checks, arithmetic=arithmetic, target=find_target(target)))
+    # Torch's ops and the kernels must cast alike, so the `fpsan` arithmetic reads Triton's knob once.
+    homomorphic_casts = homomorphic_casts or (arithmetic == "fpsan" and knobs.homomorphic_casts())
+    rules, gpu = Rules(find_release(fpsan_version), homomorphic_casts), find_target(target)
+    return emulating(EngineOptions(checks=checks, arithmetic=arithmetic, fpsan=rules, follows_knobs=True, target=gpu))
 
 
 def _files(*functions: Callable[..., Any]) -> set[str]:

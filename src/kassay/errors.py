@@ -11,6 +11,17 @@ class UsageError(KassayError):
     """An invalid file, option or argument."""
 
 
+class NoPayloadForm(KassayError):
+    """A torch op cannot run on FpSan's payloads."""
+
+    def __init__(self, op: str) -> None:
+        super().__init__(op)
+        self.op = op
+
+    def __str__(self) -> str:
+        return f"The torch op {self.op} has no form on FpSan's payloads. Do it outside the block."
+
+
 class KernelError(KassayError):
     """A launch on the engine could not finish, or broke a safety rule."""
 

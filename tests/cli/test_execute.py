@@ -128,3 +128,21 @@ def test_a_wrong_command_line_exits_2(run, arguments, words):
     process = run("", *arguments)
     assert process.returncode == 2
     assert words in process.stderr
+
+
+def test_tritons_variable_puts_kernels_on_payloads(run, monkeypatch):
+    monkeypatch.setenv("TRITON_INSTRUMENTATION_MODE", "fpsan")
+    source = """
+        import kassay, torch, triton, triton.language as tl
+
+        @triton.jit
+        def square(x):
+            tl.store(x, tl.load(x) * tl.load(x))
+
+        x = kassay.unembed(torch.tensor([7], device="cuda"))
+        square[(1,)](x)
+        print(kassay.embed(x).item(), x.device)
+    """
+    process = run(source)
+    assert (process.returncode, process.stdout) == (0, "49 cuda:0\n")
+    assert "payloads of FpSan 3." in process.stderr

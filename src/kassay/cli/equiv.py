@@ -20,7 +20,10 @@ _DEFAULTS = CheckOptions()
 def equiv(
     first: Annotated[Path, Argument(metavar="A", help="An operator file. Its cases and inputs are used.")],
     second: Annotated[Path | None, Argument(metavar="[B]", help="Another. Without it, A's golden is used.")] = None,
-    arithmetic: Annotated[str, Option(metavar="wide", help="What both sides compute in. wide is float64.")] = "wide",
+    arithmetic: Annotated[
+        str, Option(metavar="wide|fpsan", help="What both sides compute in: float64, or also FpSan's exact payloads.")
+    ] = "wide",
+    device: Annotated[str, Option(metavar="auto|cpu|cuda", help="Where fpsan runs. On cuda it is Triton's.")] = "cpu",
     target: Annotated[str, Option(metavar="GPU", help="The GPU that the engine pretends to be.")] = _DEFAULTS.target,
     json: Annotated[Path | None, Option(metavar="PATH", help="Also write the result as JSON.")] = None,
     seed: Annotated[int, Option(help="The seed of the random inputs.")] = _DEFAULTS.seed,
@@ -36,6 +39,7 @@ def equiv(
     Exit codes: 0 same, 2 invalid file or options, 3 undecided, 4 error, 5 different or unsafe.
     """
     from kassay.workflows.equiv import ANSWERS, equiv_files  # It loads NumPy, which no other command should wait for.
+    from kassay.workflows.equiv_payloads import equiv_on_payloads
 
     paths = [first] if second is None else [first, second]
     if json is not None:
@@ -43,11 +47,13 @@ def equiv(
             raise UsageError(f"--json {json} would overwrite an operator file.")
         make_way(json)
     try:
-        if arithmetic != "wide":
-            raise UsageError(f"--arithmetic cannot be {arithmetic!r}. The only one is wide.")
-        options = CheckOptions(target=target, seed=seed, timeout=timeout, only=tuple(only or ()))
+        if arithmetic not in ("wide", "fpsan"):
+            raise UsageError(f"--arithmetic cannot be {arithmetic!r}. Choose wide or fpsan.")
+        if arithmetic == "wide" and device not in ("auto", "cpu"):
+            raise UsageError(f"wide runs only on the CPU engine. --device {device} needs --arithmetic fpsan.")
+        options = CheckOptions(device=device, target=target, seed=seed, timeout=timeout, only=tuple(only or ()))
         with showing_progress(Console(stderr=True)) as progress:
-            result = equiv_files(paths, options, progress=progress)
+            result = (equiv_files if arithmetic == "wide" else equiv_on_payloads)(paths, options, progress=progress)
     except UsageError as error:
         if json is not None:
             finding = Finding(kind="invalid", verdict=Verdict.ERROR, message=str(error))

@@ -9,6 +9,7 @@ import torch
 
 from kassay.engine.session import EngineOptions, Session
 from kassay.errors import UsageError
+from kassay.numerics.fpsan.releases import Release
 from kassay.results import Platform
 from kassay.targets import Target
 
@@ -47,6 +48,10 @@ class Device(ABC):
     @abstractmethod
     def watch(self, options: EngineOptions) -> AbstractContextManager[Session]:
         """Observe the launches of one run, following those options that this device can."""
+
+    def fpsan(self) -> Release | None:
+        """The FpSan that `watch` runs kernels under when it is asked for that arithmetic, if there is one here."""
+        return None
 
     def activate(self) -> AbstractContextManager[object]:
         """The setting for all of the user's code, imports included."""

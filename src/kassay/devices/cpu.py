@@ -9,15 +9,19 @@ import torch
 from kassay.devices.base import Device
 from kassay.engine import running
 from kassay.engine.session import EngineOptions, Session
+from kassay.numerics.fpsan.releases import Release, default_release
 from kassay.pretend import gpu
 from kassay.results import Platform
+from kassay.tracing.payloads import PayloadMode
 from kassay.tracing.wide import wide
 
 
 @contextmanager
 def emulating(options: EngineOptions) -> Iterator[Session]:
     """Run code that was written for a GPU: its host code, its Triton kernels and its torch ops."""
-    arithmetic = wide() if options.arithmetic == "wide" else nullcontext()
+    arithmetic: AbstractContextManager[object] = wide() if options.arithmetic == "wide" else nullcontext()
+    if options.arithmetic == "fpsan":
+        arithmetic = PayloadMode(options.fpsan)
     with gpu(options.target), running(options) as session, arithmetic:
         yield session
 
@@ -45,6 +49,9 @@ class CpuEngine(Device):
         # torch.manual_seed would record a stack trace for each kind of device that is absent, which is slow.
         torch.default_generator.manual_seed(seed)
         torch.cuda.manual_seed_all(seed)
+
+    def fpsan(self) -> Release:
+        return default_release()
 
     def watch(self, options: EngineOptions) -> AbstractContextManager[Session]:
         return running(options)

@@ -3,7 +3,7 @@
 import importlib.util
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ import torch
 from kassay.devices.base import Device
 from kassay.engine.session import EngineOptions, Session
 from kassay.frames import calling_lines
+from kassay.numerics.fpsan.releases import Release, Rules, default_release
 from kassay.pretend import is_pretending
 from kassay.results import Platform, SourceLine
 from kassay.targets import Target
@@ -48,6 +49,12 @@ class Cuda(Device):
     def synchronize(self) -> None:
         torch.cuda.synchronize()
 
+    def fpsan(self) -> Release | None:
+        if importlib.util.find_spec("triton") is None:
+            return None
+        passes = importlib.import_module("triton._C.libtriton").passes
+        return default_release() if hasattr(passes.ttgpuir, "add_fp_sanitizer") else None
+
     @contextmanager
     def activate(self) -> Iterator[None]:
         def on_load(module: object, function: int, name: str, files: Mapping[str, str], code_hash: str) -> None:
@@ -70,8 +77,17 @@ class Cuda(Device):
             if has_tf32:
                 session.tf32_dots.add(line)
 
-        with _hooked("launch_enter_hook", on_launch):
+        arithmetic = _sanitizing(options.fpsan) if options.arithmetic == "fpsan" else nullcontext()
+        with _hooked("launch_enter_hook", on_launch), arithmetic:
             yield session
+
+
+@contextmanager
+def _sanitizing(rules: Rules) -> Iterator[None]:
+    knobs = importlib.import_module("triton").knobs.compilation
+    with knobs.scope():
+        knobs.instrumentation_mode, knobs.fpsan_homomorphic_casts = "fpsan", rules.homomorphic_casts
+        yield
 
 
 @contextmanager

@@ -16,6 +16,7 @@ from math import prod
 from typing import Any
 
 from kassay.numerics.formats import FloatFormat
+from kassay.numerics.fpsan.releases import Rules
 from kassay.results import SourceLine
 
 
@@ -89,3 +90,5 @@ class Kernel:
     """Its arguments are the launch's scalars and pointers, flattened, without the constexprs."""
     digest: str
     """A hash of all that decides the machine code. Files, lines and names do not."""
+    fpsan: Rules | None = None
+    """If set, it computes on payloads."""

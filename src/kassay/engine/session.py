@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from kassay.engine.ir import Kernel
+from kassay.numerics.fpsan.releases import Rules
 from kassay.results import Finding, SourceLine
 from kassay.targets import DEFAULT_TARGET, Target
 
@@ -16,6 +17,10 @@ class EngineOptions:
     checks: bool = True
     """Look for races, overflowing offsets and stores outside a view."""
     arithmetic: str = "native"
+    fpsan: Rules = field(default_factory=Rules)
+    """What the `fpsan` arithmetic follows."""
+    follows_knobs: bool = False
+    """Let Triton's own switches put `native` launches on payloads."""
     target: Target = DEFAULT_TARGET
     tf32: bool = True
     """False computes TF32 dots in full float32, which shows whether TF32 alone explains an error."""

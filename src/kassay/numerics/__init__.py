@@ -1,1 +1,1 @@
-"""Number formats."""
+"""Number formats, and FpSan's mathematics."""

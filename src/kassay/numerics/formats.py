@@ -1,5 +1,6 @@
 """The floating-point formats that kernels compute in."""
 
+import math
 from dataclasses import dataclass
 
 
@@ -22,6 +23,16 @@ class FloatFormat:
         if self.has_infinity:
             return (2 - 2.0**-self.mantissa_bits) * 2.0**self.bias
         return (2 - 2.0 ** (1 - self.mantissa_bits)) * 2.0 ** (self.bias + 1)
+
+    def pattern(self, number: float) -> int:
+        """The bits of a number that the format holds. A NaN is the quiet one."""
+        sign, top = (math.copysign(1, number) < 0) << self.bits - 1, 2 * self.bias + 1 << self.mantissa_bits
+        if not math.isfinite(number):
+            quiet = 1 << self.mantissa_bits - 1 if self.has_infinity else 2**self.mantissa_bits - 1
+            return sign | top | quiet * math.isnan(number)
+        exponent = max(math.frexp(number)[1] - 1 + self.bias, 1) if number else 1
+        significand = int(math.ldexp(abs(number), self.mantissa_bits + self.bias - exponent))
+        return sign | (exponent - 1 << self.mantissa_bits) + significand
 
 
 FLOAT64 = FloatFormat("float64", 64, 52)

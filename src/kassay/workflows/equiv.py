@@ -37,6 +37,7 @@ def equiv_files(
     *,
     server: ForkServer | None = None,
     progress: Callable[[str], object] = str,
+    compare: "Callable[..., Comparison] | None" = None,
 ) -> Equivalence:
     """Compare one file's custom op with its golden, or two files' custom ops on the cases of the first."""
     for path in paths:
@@ -52,7 +53,7 @@ def equiv_files(
             workers.append(forks.start((path.absolute(), replace(options, device="cpu"))))
             stack.callback(workers[-1].close)
         try:
-            return Comparison(workers, paths, options, progress).run()
+            return (compare or Comparison)(workers, paths, options, progress).run()
         except WorkerLost as loss:
             findings = (loss.finding,)
             return Equivalence(
@@ -62,6 +63,10 @@ def equiv_files(
 
 class Comparison:
     """One run of `equiv`. Each file has a worker."""
+
+    agreement = "agree in float64"
+    open_kinds: tuple[str, ...] = ("ties", "ill-conditioned", "narrow-values")
+    """The undecided findings after which other values are still tried."""
 
     def __init__(
         self,
@@ -102,11 +107,9 @@ class Comparison:
         """Whether more kinds of values could change the answer for this case."""
         outline, generated = self._outlines[0], variation.values is not None
         try:
-            if not self._call(0, "draw", index, variation, self._gradients):
+            if not self._draw(index, variation):
                 return True
-            if len(self._workers) > 1:
-                self._call(1, "adopt", self._call(0, "export"), self._gradients)
-            finding = decide(lambda nudge: self._observe(0, nudge), lambda nudge: self._observe(1, nudge))
+            finding = self._decide(index, variation)
         except WorkerLost as loss:
             self._add(loss.finding, index, variation)
             raise
@@ -122,7 +125,17 @@ class Comparison:
         if finding.verdict is Verdict.PASSED:
             words = describe(variation) if generated else "as declared"
             self._agreed.setdefault(index, []).append(words)
-        return finding.verdict is Verdict.PASSED or finding.kind in ("ties", "ill-conditioned", "narrow-values")
+        return finding.verdict is Verdict.PASSED or finding.kind in self.open_kinds
+
+    def _draw(self, index: int, variation: Variation) -> bool:
+        """False if the variation applies to none of the inputs."""
+        drawn = self._call(0, "draw", index, variation, self._gradients)
+        if drawn and len(self._workers) > 1:
+            self._call(1, "adopt", self._call(0, "export"), self._gradients)
+        return drawn
+
+    def _decide(self, index: int, variation: Variation) -> Finding:
+        return decide(lambda nudge: self._observe(0, nudge), lambda nudge: self._observe(1, nudge))
 
     def _observe(self, side: int, nudge: Nudge) -> Observation:
         is_golden = side == len(self._workers)
@@ -176,7 +189,7 @@ class Comparison:
         ]
         more = [f"  and {len(lines) - _SHOWN_SHAPES} more"] * (len(lines) > _SHOWN_SHAPES)
         what = "The results and gradients" if self._gradients else "The results"
-        message = "\n".join([f"{what} agree in float64 for these shapes and values:", *lines[:_SHOWN_SHAPES], *more])
+        message = "\n".join([f"{what} {self.agreement} for these shapes and values:", *lines[:_SHOWN_SHAPES], *more])
         return Finding(kind="same-formula", verdict=Verdict.PASSED, message=message)
 
     def _result(self) -> Equivalence:

@@ -12,6 +12,8 @@ from kassay.judge.arguments import Snapshot, input_tensors
 from kassay.judge.cases import Variation
 from kassay.judge.rig import Rig
 from kassay.locate.equivalence import Nudge, Observation
+from kassay.locate.payload_sides import observe_payloads
+from kassay.locate.payloads import PayloadObservation
 from kassay.locate.sides import Sides, draw_inputs
 from kassay.results import Finding, Verdict
 from kassay.workflows import file_service
@@ -63,6 +65,16 @@ class Service(file_service.Service):
     def observe(self, nudge: Nudge, golden: bool) -> Observation | Finding:
         try:
             return self._sides.golden(nudge) if golden else self._sides.custom_op(nudge)
+        except CaseFailed as failure:
+            return failure.finding
+
+    def fpsan_version(self) -> str | None:
+        release = self._examiner.rig.device.fpsan()
+        return release.version if release else None
+
+    def observe_payloads(self, golden: bool, homomorphic_casts: bool) -> PayloadObservation | Finding:
+        try:
+            return observe_payloads(self._sides, golden=golden, homomorphic_casts=homomorphic_casts)
         except CaseFailed as failure:
             return failure.finding
 

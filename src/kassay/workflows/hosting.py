@@ -57,7 +57,8 @@ class Host:
 
 @contextmanager
 def hosting(journal: Journal) -> Iterator[Host]:
-    with gpu(journal.target, literal=True), running(EngineOptions(target=journal.target)) as session, poisoned(0):
+    options = EngineOptions(target=journal.target, follows_knobs=True)
+    with gpu(journal.target, literal=True), running(options) as session, poisoned(0):
         host = Host(journal, session)
         HOSTS.append(host)
         try:

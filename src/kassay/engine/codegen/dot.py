@@ -1,16 +1,14 @@
 """Matrix products, plain and with the scales of the MX formats."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from kassay.engine.codegen.arithmetic import IEEE
 from kassay.engine.codegen.elementwise import format_of
-from kassay.engine.codegen.emit import F32, I16, I32, Kind, Vec, bytes_of
+from kassay.engine.codegen.emit import F32, I32, Vec, bytes_of
 from kassay.engine.codegen.lowering import Lowering, lowers
-from kassay.engine.codegen.rounding import decode
 from kassay.engine.codegen.shapes import axis_bits, broadcast, interleaved, transposed
 from kassay.engine.codegen.tiles import LANE, LANE_BITS, Bit, Point, Tile, bits_from, counted, mapped, rank_of
-from kassay.engine.ir import Element, Op
+from kassay.engine.ir import Op
 from kassay.engine.runtime.machine import register_file_bytes
 from kassay.errors import KernelError
 from kassay.numerics.formats import BFLOAT16, FLOAT16, FloatFormat
@@ -83,14 +81,22 @@ def _dot(lowering: Lowering, op: Op, left: Tile, right: Tile, addend: Tile) -> T
     def operand(tile: Tile, format: FloatFormat) -> Tile:
         if tile.kind is kind and (precision == IEEE or kind is not F32):
             return tile
-        return mapped(lambda value: lowering.arithmetic.dot_operand(value, format, precision, mask), kind, tile)
+        return mapped(
+            lambda value: lowering.arithmetic.dot_operand(value, format, precision, mask).to(kind), kind, tile
+        )
 
     return _float_product(lowering, op, operand(left, format_of(op, 0)), operand(right, format_of(op, 1)), addend)
 
 
 @lowers("tt.dot_scaled")
 def _dot_scaled(lowering: Lowering, op: Op, left: Tile, right: Tile, addend: Tile, *scales: Tile) -> Tile:
-    kind, attributes = lowering.arithmetic.dot_kind(format_of(op)), op.attributes
+    arithmetic, attributes = lowering.arithmetic, op.attributes
+    kind, total_kind = arithmetic.scaled_kind(format_of(op)), arithmetic.dot_kind(format_of(op))
+    format = FLOAT16 if any(value.type.element is FLOAT16 for value in op.operands[:2]) else BFLOAT16
+
+    def read(decode: Callable[..., Vec], tile: Tile, *how: object) -> Tile:
+        return mapped(lambda value: decode(value, *how).to(kind), kind, tile, cost=6)
+
     given = iter(zip(scales, op.operands[3:], strict=True))
     factors = []
     for side, (tile, name, prefix) in enumerate(((left, "a", "lhs"), (right, "b", "rhs"))):
@@ -98,18 +104,19 @@ def _dot_scaled(lowering: Lowering, op: Op, left: Tile, right: Tile, addend: Til
         inner, outer = (len(shape) - 1, len(shape) - 2)[:: 1 - 2 * side]
         if attributes[f"{name}_elem_type"] == _E2M1:
             axis = inner if attributes.get(f"{prefix}_k_pack", True) else outer
-            low, high = (mapped(lambda byte, by=by: _e2m1(byte >> by).to(kind), kind, tile, cost=6) for by in (0, 4))
+            halves = (tile, mapped(lambda byte: byte >> 4, tile.kind, tile))
+            low, high = (read(arithmetic.scaled_element, half, element) for half in halves)
             tile = interleaved(low, high, axis_bits(shape, axis).start)
             shape[axis] *= 2
         elif isinstance(element, FloatFormat):
-            tile = _reals(lowering, tile, element, kind)
+            tile = read(arithmetic.scaled_element, tile, element)
         else:
             raise KernelError.unsupported(op.line, "a six-bit format in dot_scaled")
         if attributes["operandSegmentSizes"][3 + side]:
             scale, value = next(given)
             groups = [*value.type.shape, 1]
             spread = broadcast(
-                lowering.scratch.computed(_reals(lowering, scale, value.type.element, kind)),
+                lowering.scratch.computed(read(arithmetic.scale, scale, value.type.element, format)),
                 groups,
                 [*value.type.shape, shape[inner] // value.type.shape[-1]],
             )
@@ -117,23 +124,5 @@ def _dot_scaled(lowering: Lowering, op: Op, left: Tile, right: Tile, addend: Til
                 order = [*range(outer - 1), outer, inner]
                 spread = transposed(spread, [shape[axis] for axis in order], order)
             tile = mapped(Vec.__mul__, kind, tile, spread)
-        factors.append(tile)
+        factors.append(tile if kind is total_kind else mapped(lambda value: value.to(total_kind), total_kind, tile))
     return _float_product(lowering, op, factors[0], factors[1], addend)
-
-
-def _reals(lowering: Lowering, tile: Tile, element: Element, kind: Kind) -> Tile:
-    """A float as it is, or a byte as an E8M0 scale."""
-    if isinstance(element, FloatFormat):
-        return mapped(lambda value: lowering.arithmetic.real(value, element).to(kind), kind, tile, cost=6)
-    return mapped(lambda byte: _e8m0(byte).to(kind), kind, tile, cost=6)
-
-
-def _e8m0(byte: Vec) -> Vec:
-    power = decode(byte.to(I32, signed=False) << 7, BFLOAT16)
-    return byte.eq(255).select(math.nan, byte.eq(0).select(2.0**-127, power))
-
-
-def _e2m1(nibble: Vec) -> Vec:
-    """Its fields line up with the low exponent bits of a float16, whose bias is 14 more."""
-    bits = nibble.to(I16, signed=False)
-    return decode(((bits & 8) << 12) | ((bits & 7) << 9), FLOAT16) * 2.0**14

@@ -160,11 +160,7 @@ def _resize(lowering: Lowering, op: Op, tile: Tile) -> Tile:
 @lowers("arith.extf", "arith.truncf", "tt.fp_to_fp")
 def _convert(lowering: Lowering, op: Op, tile: Tile) -> Tile:
     arithmetic, source, target = lowering.arithmetic, format_of(op, 0), format_of(op)
-    toward_zero = op.attributes.get("rounding") == 0
-
-    def convert(value: Vec) -> Vec:
-        return arithmetic.from_real(arithmetic.real(value, source), target, toward_zero=toward_zero)
-
+    convert = partial(arithmetic.convert, source=source, target=target, toward_zero=op.attributes.get("rounding") == 0)
     return elementwise(lowering, op, convert, tile, cost=1 + _conversion_cost(target) + 6 * (source.bits == 8))
 
 

@@ -8,7 +8,7 @@ from kassay.engine.codegen.folds import packed
 from kassay.engine.codegen.library.libdevice import find_extern
 from kassay.engine.codegen.library.ptx import find_assembly
 from kassay.engine.codegen.lowering import Lowering, lowers
-from kassay.engine.codegen.tiles import Tile
+from kassay.engine.codegen.tiles import Tile, mapped
 from kassay.engine.ir import Op, Pointer
 from kassay.errors import KernelError
 from kassay.numerics.formats import FloatFormat
@@ -16,7 +16,14 @@ from kassay.numerics.formats import FloatFormat
 _REGISTER_BITS = {"b": 1, "c": 8, "h": 16, "r": 32, "f": 32, "l": 64, "d": 64}
 
 
-@lowers("tt.extern_elementwise")
+@lowers("tt.extern_elementwise", "tt.elementwise_inline_asm")
+def _foreign(lowering: Lowering, op: Op, *tiles: Tile) -> Tile | list[Tile]:
+    if functions := lowering.arithmetic.stand_ins(op):
+        tiles, kinds = tuple(map(lowering.scratch.straight, tiles)), (lowering.kind(x.type.element) for x in op.results)
+        return [mapped(function, kind, *tiles, cost=16) for function, kind in zip(functions, kinds, strict=True)]
+    return (_extern if op.name == "tt.extern_elementwise" else _assembly)(lowering, op, *tiles)
+
+
 def _extern(lowering: Lowering, op: Op, *tiles: Tile) -> Tile:
     function, arithmetic = find_extern(op.attributes["symbol"]), lowering.arithmetic
     if function is None:
@@ -35,7 +42,6 @@ def _extern(lowering: Lowering, op: Op, *tiles: Tile) -> Tile:
     return elementwise(lowering, op, call, *tiles, cost=20)
 
 
-@lowers("tt.elementwise_inline_asm")
 def _assembly(lowering: Lowering, op: Op, *tiles: Tile) -> list[Tile]:
     text, constraints, pack = (op.attributes[name] for name in ("asm_string", "constraints", "packed_element"))
     function = find_assembly(text, constraints)

@@ -109,7 +109,7 @@ class _Access:
         if self.shadowed:
             tile = self.scratch.stored(tile)
         patterns = tile
-        if self.lowering.arithmetic.shadowed or isinstance(self.element, Pointer):
+        if not self.lowering.arithmetic.holds_patterns or isinstance(self.element, Pointer):
             kind = pattern_kind(self.element) if isinstance(self.element, FloatFormat) else tile.kind
             patterns = mapped(self.pattern, I8 if kind is I1 else kind, tile)
         return _Data(self.scratch.stored(patterns), self.scratch.stored(tile) if self.shadowed else None)
@@ -122,8 +122,9 @@ class _Access:
             return mapped(lambda byte: byte.ne(0), I1, data.patterns) if kind is I1 else data.patterns
         if data.shadows:
             return mapped(partial(from_shadow, format=element), kind, data.shadows, data.patterns, cost=20)
-        if self.lowering.arithmetic.shadowed:
-            return mapped(lambda pattern: self.lowering.arithmetic.from_pattern(pattern, element), kind, data.patterns)
+        if not self.lowering.arithmetic.holds_patterns:
+            convert = partial(self.lowering.arithmetic.from_pattern, format=element)
+            return mapped(convert, kind, data.patterns, cost=1 if self.lowering.arithmetic.shadowed else 8)
         return data.patterns
 
     def transfer(self, verb: str, rows: _Rows, data: _Data, fill: Vec | int = 0) -> None:
@@ -216,7 +217,7 @@ def _read_modify_write(lowering: Lowering, op: Op, pointers: Tile, value: Tile, 
 
     def function(old: Vec, new: Vec) -> Vec:
         if operation == _FLOAT_ADD:
-            return lowering.arithmetic.apply("arith.addf", FLOAT_OPS["arith.addf"][0], format_of(op), (old, new))
+            return lowering.arithmetic.apply(op.name, FLOAT_OPS["arith.addf"][0], format_of(op), (old, new))
         return INTEGER_OPS[f"arith.{_ATOMICS[operation]}"][0](old, new) if operation in _ATOMICS else new
 
     return _update(_Access(lowering, op, pointers), mask, function, value)

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import triton
@@ -11,8 +12,10 @@ from triton.backends.compiler import Language
 from triton.backends.nvidia.compiler import CUDABackend
 from triton.compiler.compiler import CompiledKernel
 
-from kassay.engine.frontend.sessions import unsupported
+from kassay.engine.frontend.instrumentation import simplify
+from kassay.engine.frontend.sessions import current, unsupported
 from kassay.engine.frontend.translation import EXACT
+from kassay.engine.knobs import instrumentation_mode, names_fpsan
 from kassay.engine.runtime.machine import generator_digest
 from kassay.results import SourceLine
 
@@ -35,15 +38,20 @@ class EngineBackend(CUDABackend):
         # Triton parses the fields of the result again, when `debug` no longer says what the user asked for.
         asked = bool(opts.get("asked_for_debug", opts.get("debug")))
         sanitize = asked and opts.get("sanitize_overflow") is not False
+        engine = current().options
+        mode = instrumentation_mode(opts.get("instrumentation_mode") or "", engine)
+        # An assertion about floats says nothing of payloads, so there it is made only on request, as on a GPU.
+        debug = asked or not names_fpsan(mode)
         # Triton 3.9 warns if fusion is left to its default. The engine never fuses.
-        fixed = {"debug": True, "sanitize_overflow": sanitize, "enable_fp_fusion": False}
+        fixed = {"debug": debug, "sanitize_overflow": sanitize, "enable_fp_fusion": False, "instrumentation_mode": mode}
         options = super().parse_options({**opts, **fixed})
         float8 = tuple(sorted({*options.supported_fp8_dtypes, *_AMD_FLOAT8}))
-        vars(options).update(asked_for_debug=asked, supported_fp8_dtypes=float8)
+        splits_dots = engine.target.capability >= 80 and not engine.fpsan.extended
+        vars(options).update(asked_for_debug=asked, supported_fp8_dtypes=float8, splits_dots=splits_dots)
         return options
 
     def add_stages(self, stages: dict[str, Any], options: Any, language: Any) -> None:
-        stages["ttir"] = _print_module
+        stages["ttir"] = partial(_print_module, options=options)
         stages[self.binary_ext] = lambda text, metadata: text.encode()
 
     # Alignment changes no result, so one compilation serves every size.
@@ -79,6 +87,8 @@ def marking_exact(scalar_constant: Callable[..., Any]) -> Callable[..., Any]:
 
     def marked(semantic: Any, value: Any, dtype: Any) -> Any:
         result = scalar_constant(semantic, value, dtype)
+        if names_fpsan(semantic.builder.options.instrumentation_mode):
+            return result  # The mark would keep it from being folded.
         if dtype.is_floating() and not dtype.is_fp8() and isinstance(value, int | float) and 0 < abs(value) < math.inf:
             symbol, builder = EXACT + float(value).hex(), semantic.builder
             result.handle = builder.create_extern_elementwise(
@@ -89,11 +99,13 @@ def marking_exact(scalar_constant: Callable[..., Any]) -> Callable[..., Any]:
     return marked
 
 
-def _print_module(module: Any, metadata: dict[str, Any]) -> str:
+def _print_module(module: Any, metadata: dict[str, Any], options: Any) -> str:
     # The use of shared memory is not known, but host code divides by it.
     metadata.update(name=module.get_entry_func_name(), shared=1024, warp_size=32)
     metadata.update(global_scratch_size=0, global_scratch_align=1, profile_scratch_size=0, profile_scratch_align=1)
     _rewrite_to_pointers(module)
+    if names_fpsan(options.instrumentation_mode):
+        simplify(module, options)
     # The bindings cannot ask for the generic form, but MLIR falls back to it for a module that does not verify, as
     # one with an unprefixed attribute does not.
     module.set_attr("generic", ir.builder(module.context).get_unit_attr())

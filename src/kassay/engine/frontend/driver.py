@@ -11,9 +11,11 @@ from triton.backends.nvidia.driver import ty_to_cpp
 from triton.testing import do_bench
 
 from kassay.engine import ir
+from kassay.engine.frontend.instrumentation import instrumented, rules_of_launch
 from kassay.engine.frontend.sessions import OPEN, current
 from kassay.engine.frontend.translation import translate
 from kassay.engine.runtime.launch import launch
+from kassay.numerics.fpsan.releases import Rules
 
 _WARP_SIZE = 32
 _THREADS_PER_BLOCK = 1024
@@ -24,10 +26,11 @@ _REGISTERS_PER_THREAD = 32
 class _Device(int):
     """Device 0, with a hash for each target. Triton files kernels by device, so a real GPU never finds the engine's."""
 
-    capability: int
+    setting: tuple[int | bool, ...]
+    """The options of the session that bear on what the front end makes."""
 
     def __hash__(self) -> int:
-        return hash((_Device, self.capability))
+        return hash((_Device, self.setting))
 
 
 class _Utilities:
@@ -56,20 +59,20 @@ class _Utilities:
 
 class _Launcher:
     def __init__(self, source: Any, metadata: Any) -> None:
-        self._source = source
+        self._source, self._metadata = source, metadata
         self._debug = metadata.asked_for_debug
-        self._kernel: ir.Kernel | None = None
+        self._kernels: dict[Rules | None, ir.Kernel] = {}
 
     def __call__(self, x: int, y: int, z: int, stream: object, binary: bytes, *rest: Any) -> None:
         _, description, enter_hook, exit_hook, *given = rest
         session = current()
-        if self._kernel is None:
-            self._kernel = translate(binary.decode())
+        if (rules := rules_of_launch(session, self._metadata)) not in self._kernels:
+            self._kernels[rules] = instrumented(translate(binary.decode()), rules)
         arguments = list(_flatten(self._types(given), given))
         grid = (operator.index(x), operator.index(y), operator.index(z))
         if enter_hook is not None:
             enter_hook(description)
-        launch(self._kernel, grid, arguments, session, debug=self._debug)
+        launch(self._kernels[rules], grid, arguments, session, debug=self._debug)
         if exit_hook is not None:
             exit_hook(description)
 
@@ -116,7 +119,9 @@ class EngineDriver(DriverBase):
 
     def get_current_device(self) -> int:
         device = _Device(0)
-        device.capability = current().options.target.capability
+        options = current().options
+        knobs = options.follows_knobs and options.arithmetic == "native"
+        device.setting = (options.target.capability, options.arithmetic == "fpsan", knobs, options.fpsan.extended)
         return device
 
     def set_current_device(self, device: object) -> None:

@@ -11,6 +11,7 @@ from kassay.engine.accesses import Accesses, polls, synchronises
 from kassay.engine.codegen.arithmetic import ARITHMETICS, TF32
 from kassay.engine.codegen.lowering import Observer
 from kassay.engine.codegen.overflow import spoil_wrapped_pointers
+from kassay.engine.codegen.payloads import Payloads
 from kassay.engine.codegen.program import build_kernel
 from kassay.engine.codegen.scalars import ExactScalars, host_like_ops
 from kassay.engine.ir import Kernel, Op
@@ -39,7 +40,8 @@ class Executable:
     def __init__(self, kernel: Kernel, variant: Variant) -> None:
         observers: list[Observer] = [spoil_wrapped_pointers] if variant.watches_offsets else []
         observers += [ExactScalars(kernel)] if variant.exact_scalars else []
-        build = partial(build_kernel, kernel=kernel, arithmetic=ARITHMETICS[variant.arithmetic], observers=observers)
+        arithmetic = Payloads(kernel.fpsan) if kernel.fpsan else ARITHMETICS[variant.arithmetic]
+        build = partial(build_kernel, kernel=kernel, arithmetic=arithmetic, observers=observers)
         image = cached_object(f"{kernel.digest} {replace(variant, checks=False)}", build)
         self._library = link(
             image, ("run", "scratch_bytes"), {name: routines(variant.checks)[name] for name in ROUTINES}
