@@ -18,7 +18,8 @@ SCORES = "(tl.dot(x, y.T) * 0.25)"
 TWINS = {
     "2 - x.add(y, alpha=3) / y.abs()": "2 - (x + 3 * y) / tl.abs(y)",
     "x.sin() * y.cos() + x.fmod(y)": "tl.sin(x) * tl.cos(y) + x % y",
-    "x.log() + x.log2() * y.erf() - x.floor() * y.ceil()": "tl.log(x) + tl.log2(x) * tl.erf(y) - tl.floor(x) * tl.ceil(y)",
+    "x.log() + x.log2() * y.erf()": "tl.log(x) + tl.log2(x) * tl.erf(y)",
+    "x.floor() * y.ceil()": "tl.floor(x) * tl.ceil(y)",
     "x**3 + y**-0.5 + x**0.5 + 2**y": "x * x * x + tl.rsqrt(y) + tl.sqrt(x) + tl.exp2(y)",
     "x.tanh() + x**y + x.atan2(y)": "libdevice.tanh(x) + libdevice.pow(x, y) + libdevice.atan2(x, y)",
     "(x * y).relu() + (x + y).clamp(-1, 6)": "tl.maximum(x * y, 0.0) + tl.clamp(x + y, -1.0, 6.0)",

@@ -31,6 +31,7 @@ from triton.language.extra import libdevice
 from operator_api import *
 
 DTYPE = torch.float32
+DOMAIN = Domain(values=("negative", "thresholds"))
 INF = tl.constexpr(float("inf"))
 
 def make_cases(runtime):
@@ -108,10 +109,16 @@ def test_split_k_through_atomics_is_a_plain_sum(equiv, write):
     assert equiv(write(golden="(x * v).sum(0)", more=SPLIT_K)).answer == "same"
 
 
-def test_a_fused_op_is_the_unfused_one_of_another_file_across_a_narrow_store(equiv, write, tmp_path):
+def test_narrowing_in_other_places_is_the_same_only_with_homomorphic_casts(equiv, write, tmp_path, monkeypatch):
     fused = "def custom_op(x, v):\n    return (x * v + x).half()"
     unfused = "def custom_op(x, v):\n    return (x * v).half() + x.half()"
-    assert equiv(write(more=fused), write(more=unfused, path=tmp_path / "other.py")).answer == "same"
+    paths = write(more=fused), write(more=unfused, path=tmp_path / "other.py")
+    if default_release().folds_casts:
+        result = equiv(*paths)
+        assert (result.answer, "HOMOMORPHIC_CASTS=1" in result.findings[0].message) == ("undecided", True)
+    monkeypatch.setenv("TRITON_FPSAN_HOMOMORPHIC_CASTS", "1")
+    result = equiv(*paths)
+    assert (result.answer, "with homomorphic casts" in result.findings[0].message) == ("same", True)
 
 
 def test_gradients_are_compared(equiv, write):
@@ -194,6 +201,12 @@ def test_an_index_that_only_payloads_put_out_of_bounds_is_no_fault(equiv, write)
     assert (result.answer, result.findings[0].kind) == ("undecided", "payloads-fail")
 
 
+def test_a_loop_that_never_ends_on_payloads_is_no_error(equiv, write):
+    source = "def custom_op(x, v):\n    while not (x.sigmoid() >= 0).all():\n        pass\n    return x.clone()"
+    result = equiv(write(more=source), timeout=2)
+    assert (result.answer, result.findings[0].kind) == ("undecided", "payloads-fail")
+
+
 def test_the_command(write, tmp_path):
     def run(*options):
         command = [sys.executable, "-m", "kassay", "equiv", write("x * v + x", "(v + 1) * x"), *options]
@@ -208,7 +221,6 @@ def test_the_command(write, tmp_path):
 class MockGpu(Cuda):
     """The engine plays a GPU that knows only Triton's knobs."""
 
-    torch_device = torch.device("cpu")
     has_fpsan = True
 
     def fpsan(self):
@@ -262,6 +274,7 @@ def test_on_a_gpu_the_payloads_are_those_of_tritons_pass(write):
 def test_on_a_gpu_atomics_stay_floats(write):
     finding = on_mock_gpu(write(golden="(x * v).sum(0)", more=SPLIT_K)).findings[0]
     assert (finding.kind, finding.verdict) == ("device-payloads", "unchecked")
+    assert "elements, from output" in finding.message
     assert finding.repeat.endswith("--device cuda")
 
 

@@ -29,7 +29,7 @@ class Usage:
     constants: dict[float, SourceLine | None] = field(default_factory=dict)
     """Rounded to float32. Kernels' float arguments count."""
     integers: set[int] = field(default_factory=set)
-    """The arguments of the kernels that make floats from integers."""
+    """The integer arguments that kernels make floats of, which are then as good as constants."""
     formless: dict[str, SourceLine | None] = field(default_factory=dict)
     """The ops that have no form on payloads."""
 
@@ -55,7 +55,7 @@ _FUNCTIONS = {
     ("item",): "Python computes in ordinary floats on what it takes from a tensor ({}).",
     ("dot_scaled",): "Scaled codes ({}) do not have the payloads of the numbers that they stand for.",
 }
-_COMMON_OPS = {
+_COMMON_OPS: dict[tuple[str, ...], str] = {
     ("narrow",): (
         "A narrowing cast ({}) drops payload bits that widening does not restore, and a constant has another "
         "payload in each format."
@@ -93,7 +93,7 @@ def _masks(first: Usage, second: Usage) -> Iterator[Lack]:
 
 def _constants(first: Usage, second: Usage) -> Iterator[Lack]:
     def plain(side: Usage, other: Usage) -> dict[str, SourceLine | None]:
-        kept = {x: line for x, line in side.constants.items() if abs(x) not in (0, 1) and not _is_mask(x)}
+        kept = {x: line for x, line in side.constants.items() if abs(x) > 0 and abs(x) != 1 and not _is_mask(x)}
         return {
             str(numpy.float32(abs(x))).removesuffix(".0"): line for x, line in kept.items() if x not in other.integers
         }
@@ -103,7 +103,7 @@ def _constants(first: Usage, second: Usage) -> Iterator[Lack]:
 
 
 def _is_mask(number: float) -> bool:
-    return number <= _MASK or not math.isfinite(number)
+    return number <= _MASK or number == math.inf
 
 
 def _lack(words: str, ours: Mapping[str, SourceLine | None], theirs: Mapping[str, SourceLine | None]) -> Iterator[Lack]:

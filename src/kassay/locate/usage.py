@@ -65,7 +65,7 @@ class UsageMode(PayloadMode):
         for parameter, value in zip(kernel.body.arguments, arguments, strict=True):
             if isinstance(parameter.type.element, FloatFormat):
                 _note_constant(value, _first_use(kernel, parameter), usage)
-            elif isinstance(value, int) and "from-int" in usage.ops:
+            elif any(_converted(op) is parameter for op in kernel.body.walk()):
                 usage.integers.add(value)
         return kernel, arguments
 
@@ -78,6 +78,8 @@ def _read_kernel(kernel: Kernel, arithmetic: Payloads, usage: Usage) -> None:
                 usage.ops.setdefault("atomic max or min", op.line)
         elif op.name == "arith.constant":
             _note_constant(op.attributes["value"], _first_use(kernel, op.results[0]), usage)
+        elif _converted(op) in kernel.body.arguments:
+            continue
         elif meanings := list(_meanings(op, arithmetic)):
             usage.ops.update({meaning: op.line for meaning in meanings if meaning not in usage.ops})
         elif op.name in (*_FOREIGN, "tt.clampf"):
@@ -105,6 +107,14 @@ def _meanings(op: Op, arithmetic: Payloads) -> Iterator[str]:
         yield from ["narrow"] * (op.results[0].type.element.bits < op.operands[0].type.element.bits)
     elif op.name in ("tt.reduce", "tt.scan"):
         yield from ["combiner"] * (sum(inner.name in arithmetic.names for inner in op.regions[0].walk()) > 1)
+
+
+def _converted(op: Op) -> Value | None:
+    """The integer that an op makes a float of, before any splat."""
+    if _MEANINGS.get(op.name) != "from-int":
+        return None
+    source = op.operands[0].producer
+    return source.operands[0] if source and source.name == "tt.splat" else op.operands[0]
 
 
 def _is_float(value: Value) -> bool:

@@ -6,9 +6,11 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from kassay.engine import knobs
 from kassay.errors import CaseFailed, UsageError, WorkerLost
 from kassay.judge.cases import Variation
 from kassay.locate.payloads import KINDS, PayloadObservation, decide_on_payloads
+from kassay.numerics.fpsan.releases import Rules, find_release
 from kassay.results import Finding, Platform, Verdict
 from kassay.workflows.equiv import SERVICE, Comparison, Equivalence, equiv_files
 from kassay.workflows.options import CheckOptions
@@ -93,16 +95,18 @@ class PayloadComparison(Comparison):
                 f"The installed Triton has no FpSan for --device {options.device}: it came with 3.8. "
                 "--device cpu needs none."
             )
-        self._version = str(self._runners[-1].version)
-        self.agreement = f"have equal payloads (FpSan {self._version}) and agree in float64"
+        self._rules = Rules(find_release(self._runners[-1].version), knobs.homomorphic_casts())
+        self.agreement = f"have equal payloads ({self._rules}) and agree in float64"
 
     def _decide(self, index: int, variation: Variation) -> Finding:
         observers = (partial(runner.observe, index, variation) for runner in self._runners)
-        return decide_on_payloads(super()._decide(index, variation), *observers)
+        wide = super()._decide(index, variation)
+        return decide_on_payloads(wide, *observers, homomorphic_casts=self._rules.homomorphic_casts)
 
     def _repeat_command(self, index: int) -> str:
         device = f" --device {self._options.device}" * (len(self._runners) > 1)
-        return f"{super()._repeat_command(index)} --arithmetic fpsan{device}"
+        casts = "TRITON_FPSAN_HOMOMORPHIC_CASTS=1 " * self._rules.homomorphic_casts
+        return f"{casts}{super()._repeat_command(index)} --arithmetic fpsan{device}"
 
     def _result(self) -> Equivalence:
         if any(finding.verdict is Verdict.WRONG for finding in self._findings.values()):
@@ -110,5 +114,6 @@ class PayloadComparison(Comparison):
             self._findings = {cause: each for cause, each in self._findings.items() if each.kind != "missing-identity"}
         platform = self._runners[-1].platform
         return replace(
-            super()._result(), platform=replace(platform, versions={**platform.versions, "fpsan": self._version})
+            super()._result(),
+            platform=replace(platform, versions={**platform.versions, "fpsan": self._rules.release.version}),
         )
