@@ -146,12 +146,14 @@ def test_dot(compare_tiles, operands, total, options):
 def test_dot_scaled(compare_tiles, left, right, homomorphic):
     types = {"e2m1": "u8", "e4m3": "fp8e4nv", "e5m2": "fp8e5", "fp16": "fp16"}
     a, b = patterns(types[left], 16, 64 >> (left == "e2m1")), patterns(types[right], 64 >> (right == "e2m1"), 8)
+    # For this target 3.8.0 expands the op before its pass, and so makes NaN of a scale of 255.
+    largest = 254 if Rules().release.version == "3.8.0" else 255
     compare_tiles(
         f"tl.dot_scaled(a, s, {left!r}, b, {'None' if right == 'fp16' else 't'}, {right!r}, c)",
         Rules(homomorphic_casts=homomorphic),
         a=(types[left], a),
         b=(types[right], b),
-        s=("u8", patterns("u8", 16, 2)),
-        t=("u8", patterns("u8", 8, 2)),
+        s=("u8", patterns("u8", 16, 2).clip(0, largest)),
+        t=("u8", patterns("u8", 8, 2).clip(0, largest)),
         c=("fp32", patterns("fp32", 16, 8)),
     )
