@@ -42,7 +42,7 @@ class Executable:
         observers += [ExactScalars(kernel)] if variant.exact_scalars else []
         arithmetic = Payloads(kernel.fpsan) if kernel.fpsan else ARITHMETICS[variant.arithmetic]
         build = partial(build_kernel, kernel=kernel, arithmetic=arithmetic, observers=observers)
-        image = cached_object(f"{kernel.digest} {replace(variant, checks=False)}", build)
+        image = cached_object(f"{kernel.digest} {kernel.fpsan!r} {replace(variant, checks=False)}", build)
         self._library = link(
             image, ("run", "scratch_bytes"), {name: routines(variant.checks)[name] for name in ROUTINES}
         )
