@@ -1,5 +1,6 @@
 """Score the checks of mutants, and print them as tables."""
 
+import ast
 import math
 import statistics
 from collections.abc import Callable, Sequence
@@ -29,11 +30,20 @@ class Score:
 
     def located(self, among: int) -> bool:
         """Whether a line of the mutated statement is among that many suspects of the first finding."""
+        first, last = self._faulty_lines
+        return any(Path(each.file) == self.mutant.path and first <= each.line <= last for each in self.suspects[:among])
+
+    @property
+    def _faulty_lines(self) -> tuple[int, int]:
+        """A statement that is missing has no line, so the statements before and after the gap count."""
         edit = self.mutant.edit
-        return any(
-            Path(suspect.file) == self.mutant.path and edit.first_line <= suspect.line <= edit.last_line
-            for suspect in self.suspects[:among]
+        if edit.mistake != "deleted_statement":
+            return edit.first_line, edit.last_line
+        starts = sorted(
+            {node.lineno for node in ast.walk(ast.parse(self.mutant.path.read_text())) if isinstance(node, ast.stmt)}
         )
+        place = starts.index(edit.first_line)
+        return starts[place - 1], starts[min(place + 1, len(starts) - 1)]
 
 
 def print_summary(part: str, scores: Sequence[Score]) -> None:

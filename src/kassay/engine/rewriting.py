@@ -26,7 +26,7 @@ class Rewriter:
     def build(self) -> Kernel:
         body = self._block(self.kernel.body, None)
         body.arguments += self._added
-        return Kernel(self.kernel.name, self.kernel.line, body, digest(body), self.kernel.constants)
+        return replace(self.kernel, body=body, digest=digest(body, self.kernel.fpsan), unpruned=None)
 
     def add_argument(self) -> Value:
         """A 64-bit integer that a launch passes after the kernel's own arguments."""

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from kassay.operators.model import ArgumentKey
+from kassay.tracing.modes import untraced
 from operator_api import InputBundle
 
 Place = tuple[ArgumentKey, str]
@@ -108,7 +109,8 @@ class View:
         dtype = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}[word]
         shape = (size if stride else min(size, 1) for size, stride in zip(self.shape, self.strides, strict=True))
         strides = (stride * words for stride in self.strides)
-        return View(dtype, self.device, self.offset * words, (*shape, words), (*strides, 1)).on(storage)
+        with torch._C._DisableTorchDispatch():
+            return View(dtype, self.device, self.offset * words, (*shape, words), (*strides, 1)).on(storage)
 
 
 def bits(tensor: Tensor) -> Tensor:
@@ -242,10 +244,13 @@ class Snapshot:
             if storage.nbytes() <= _WHOLE_COPY_BYTES:
                 views = [View(torch.uint8, views[0].device, 0, (storage.nbytes(),), (1,))]
             for view in views:
-                view.bits(duplicate).copy_(view.bits(storage))
+                target, source = view.bits(duplicate), view.bits(storage)
+                with untraced():
+                    target.copy_(source)
             duplicates.append(duplicate)
         return duplicates
 
 
 def _equal(first: Tensor, second: Tensor) -> bool:
-    return bool((first == second).all())
+    with untraced():
+        return bool((first == second).all())

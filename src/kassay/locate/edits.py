@@ -4,6 +4,7 @@ import ast
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from itertools import pairwise
 from typing import Any
 
@@ -22,6 +23,7 @@ KINDRED = (
     ("tril", "triu"), ("zeros", "empty", "ones"), ("zeros_like", "empty_like"), ("store", "atomic_add"),
 )  # fmt: skip
 """Operators and functions that get mistaken for each other."""
+_TIGHTNESS: dict[type[ast.AST], int] = {ast.Add: 1, ast.Sub: 1, ast.Mult: 2, ast.Div: 2, ast.FloorDiv: 2, ast.Mod: 2}
 
 
 def kindred(word: str) -> list[str]:
@@ -49,6 +51,7 @@ def edits(line: SourceLine, change: Change) -> Iterator[Edit]:
     if statement is None or isinstance(statement, source.Function | ast.ClassDef | ast.Assert | ast.Raise):
         return
 
+    @cache
     def row(node: Any) -> bytes:  # The columns of a node count bytes.
         return source.text_of(SourceLine(line.file, node.lineno)).encode()
 
@@ -66,6 +69,8 @@ def edits(line: SourceLine, change: Change) -> Iterator[Edit]:
 
 
 def _bracketed(new: str, part: ast.AST, statement: ast.stmt) -> str:
+    if new.isidentifier():
+        return new
     parent = next(node for node in source.own_nodes(statement) if part in ast.iter_child_nodes(node))
     return _operand(new, parent, part)
 
@@ -75,7 +80,10 @@ def _operand(new: str, parent: ast.AST, part: ast.AST) -> str:
     node = ast.parse(f"[{new}]", mode="eval").body.elts[0]  # type: ignore[attr-defined]
     binds = isinstance(parent, ast.BinOp | ast.UnaryOp | ast.Attribute | ast.Compare)
     binds |= isinstance(parent, ast.Subscript) and part is parent.value
-    if isinstance(parent, ast.Compare) and isinstance(node, ast.BinOp):
+    if isinstance(parent, ast.BinOp) and isinstance(node, ast.BinOp):
+        inner, outer = (_TIGHTNESS.get(type(each.op), 0) for each in (node, parent))
+        binds = not (0 < outer < inner or (0 < outer == inner and part is parent.left))
+    elif isinstance(parent, ast.Compare) and isinstance(node, ast.BinOp):
         binds = False
     return f"({new})" if binds and isinstance(node, ast.BinOp | ast.Compare | ast.IfExp | ast.BoolOp) else new
 
@@ -88,7 +96,8 @@ def _sides(node: ast.AST, text: Text) -> tuple[str, str, str] | None:
         parts, symbol = (node.left, node.comparators[0]), SYMBOLS.get(type(node.ops[0]))
     else:
         return None
-    left, right = (_operand(text(each), node, each) for each in parts)
+    # As tightly as any operator binds, since the caller may put another between them.
+    left, right = (_operand(text(each), ast.UnaryOp(ast.USub(), each), each) for each in parts)
     return None if symbol is None else (left, symbol, right)
 
 
@@ -160,10 +169,9 @@ def _term(node: ast.AST, word: str, text: Text) -> Iterator[Splice]:
     """`word` is an operator and its right operand."""
     is_operand = isinstance(node, ast.Name) and _is_value(node)
     if is_operand or isinstance(node, ast.BinOp | ast.Compare | ast.Call | ast.Subscript):
-        outer = ast.BinOp(ast.Name("_"), ast.Add(), ast.Name("_"))
-        is_loose = word[0] in "+-" and isinstance(node, ast.BinOp)
-        if isinstance(getattr(node, "ctx", ast.Load()), ast.Load):
-            yield node, f"{text(node) if is_loose else _operand(text(node), outer, node)} {word}"
+        operator: Any = next(kind for kind, symbol in SYMBOLS.items() if symbol == word[0])
+        if isinstance(node, ast.expr) and isinstance(getattr(node, "ctx", ast.Load()), ast.Load):
+            yield node, f"{_operand(text(node), ast.BinOp(node, operator(), ast.Name('_')), node)} {word}"
 
 
 def _negate(node: ast.AST, word: str, text: Text) -> Iterator[Splice]:

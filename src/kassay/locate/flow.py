@@ -36,6 +36,11 @@ class Evidence:
     sources: set[Site] = field(default_factory=set)
     """The sites whose values it took on the way to a wrong result."""
 
+    @property
+    def is_vouched(self) -> bool:
+        """Whether all that it gave went into values that the golden has."""
+        return self.marks & int(VOUCHED | SUSPECT) == VOUCHED
+
 
 @dataclass
 class Flow:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -15,7 +15,15 @@ from kassay.locate.fingerprints import FingerprintMode, Pool
 from kassay.locate.flow import WRONG, Flow, follow
 from kassay.locate.gaps import Goal
 from kassay.locate.patching import Patcher
-from kassay.locate.ranking import depths, is_strange, rank_accesses, rank_constants, rank_loose_ends, rank_values
+from kassay.locate.ranking import (
+    depths,
+    is_off_by_a_factor,
+    is_strange,
+    rank_accesses,
+    rank_constants,
+    rank_loose_ends,
+    rank_values,
+)
 from kassay.locate.reading import ReadingMode
 from kassay.locate.recording import RecordingMode
 from kassay.locate.repair import Repair
@@ -26,6 +34,8 @@ from kassay.results import Edit, SourceLine
 
 _ENTROPY = Nudge(draw=1, inputs=2.0**-12)
 """Gives 16-bit inputs all the digits of a float64, so that their sums and products do not match by chance."""
+_LAUNCH_SECONDS = 0.5
+"""An edited kernel may never end."""
 _SAMPLINGS = (1, 7, 61)
 
 
@@ -81,9 +91,11 @@ def locate_formula(sides: Sides, search: Search, named: Collection[SourceLine]) 
             rank_accesses(scores, named)
     remarks = rank_loose_ends(scores) | remarks
 
+    limited = replace(sides, launch_seconds=_LAUNCH_SECONDS)
+
     def shortfall(mode: ReadingMode) -> float:
         with suppress(CaseFailed):
-            tried = sides.custom_op(nudge, mode)
+            tried = limited.custom_op(nudge, mode)
             return goal.shortfall(tried.values, tried.scratch | golden.scratch)
         return math.inf
 
@@ -140,12 +152,17 @@ def first_non_finite(flow: Flow, scores: Scores) -> dict[SourceLine, str]:
 def _remarks(flow: Flow, pool: Pool) -> Iterator[tuple[SourceLine, str]]:
     evidence, depth = flow.evidence, depths(flow.evidence)
     strange = [site for site, seen in evidence.items() if is_strange(site, seen) and site.stack]
+    scaled = [site for site, seen in evidence.items() if is_off_by_a_factor(seen) and site.stack]
     *_, end = evidence
-    first = min(strange, key=lambda site: (depth[site], evidence[site].agreed / evidence[site].live), default=end)
+    first = min(
+        strange or scaled, key=lambda site: (depth[site], evidence[site].agreed / evidence[site].live), default=end
+    )
     matching = [site for site in _computed_before(first, flow) if evidence[site].matched and site.stack]
+    differing = {site.stack[0] for site in (*strange, *scaled)}
     had = [evidence[site].prints.most_common(1)[0][0] for site in matching]
     for site, known in list(zip(matching, had, strict=True))[:2]:
-        yield site.stack[0], "matches the golden" + _at(known.line, site.stack[0])
+        if site.stack[0] not in differing:
+            yield site.stack[0], "matches the golden" + _at(known.line, site.stack[0])
     for site in flow.unwritten:
         yield from ((line, "leaves part of the result unwritten") for line in site.stack[:1])
     if first is not end:

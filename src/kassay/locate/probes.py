@@ -63,7 +63,10 @@ class Switchboard(Rewriter):
         given = [self.copies[value] for value in op.operands]
         if any(probe.position == len(given) for _, probe in self._probes[op]):
             given.append(self.constant(1, Type(Integer(1), given[0].type.shape)))
-        new = self.copy(op, [self._switched(op, position, value, given) for position, value in enumerate(given)])
+        operands = [self._switched(op, position, value, given) for position, value in enumerate(given)]
+        if op.name == "scf.for":  # With a step of 0 the loop would never end.
+            operands[2] = self.emit("arith.maxsi", [operands[2], self.constant(1, given[2].type)], given[2].type)
+        new = self.copy(op, operands)
         for old, result in zip(op.results[:1], new.results, strict=False):
             self.copies[old] = self._switched(op, None, result, given)
 

@@ -25,6 +25,11 @@ def is_strange(site: Site, evidence: Evidence) -> bool:
     return site.computes and evidence.strange > 0 and not evidence.is_scaled
 
 
+def is_off_by_a_factor(evidence: Evidence) -> bool:
+    """Right kernels have such values too, as after folding log2(e) into a scale."""
+    return evidence.is_scaled and evidence.agreed <= _RARELY * evidence.live
+
+
 def depths(evidence: Mapping[Site, Evidence]) -> dict[Site, int]:
     """For each site, the most lines with strange values that come before it."""
     before: dict[Site, frozenset[SourceLine]] = {}
@@ -42,16 +47,23 @@ def rank_values(scores: Scores, flow: Flow) -> None:
     """The first strange values are the likeliest causes, and then what chose their operands."""
     evidence, depth = flow.evidence, depths(flow.evidence)
     handed: dict[Site, float] = defaultdict(float)
+    for site, seen in evidence.items():
+        if site.op is not None and site.kernel is not None and site.op.name == "tt.load" and seen.is_vouched:
+            scores.clear(site.kernel, site.op.operands[0])
     *_, end = evidence
     for site in reversed(evidence):
         seen, weight, passing = evidence[site], max(_LATER ** depth[site], 0.25), 0.0
         if site is end:
-            passing = weight
+            passing = weight * (0.6 if any(map(is_off_by_a_factor, evidence.values())) else 1.0)
         elif is_strange(site, seen):
             # A wrong op is wrong nearly everywhere. One that is often right was given the wrong operands.
             is_always = seen.agreed <= _RARELY * seen.live
             scores.blame(site, weight * (1.0 if is_always else 0.75), weight * 0.9)
             passing = weight * (0.75 if is_always else 0.9)
+        elif is_off_by_a_factor(seen):
+            passing = max(handed[site], 0.7 * weight)
+            scores.blame(site, passing, passing)
+            passing *= 0.85
         elif seen.marks & SUSPECT:
             passing = handed[site] * (0.7 if seen.is_scaled else 1.0)
             scores.blame(site, passing * (0.4 if _only_moves(site) else 0.9), passing * 0.9)
@@ -112,7 +124,7 @@ def rank_loose_ends(scores: Scores) -> dict[SourceLine, str]:
     for line in scores.tape.variables:
         function = source.function_at(line)
         for statement in ast.walk(function) if function else ():
-            if isinstance(statement, ast.stmt) and statement is not function:
+            if isinstance(statement, ast.stmt) and not isinstance(statement, source.Function | ast.Pass):
                 each = SourceLine(line.file, statement.lineno)
                 scores.host[each] = max(scores.host[each], _ANY_LINE * (2 if isinstance(statement, ast.Return) else 1))
     return remarks

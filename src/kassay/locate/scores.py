@@ -24,6 +24,7 @@ class Scores:
         """The lines of kernels that call a function of the user's."""
         self.arguments: dict[tuple[Kernel, Value], float] = defaultdict(float)
         self.tape = tape
+        self._cleared: set[Op] = set()
         self.structures = {kernel: Structure(kernel) for kernel in tape.launches}
         self._judged = {step.site.stack[0] for step in tape.steps if step.site.computes and step.site.stack}
 
@@ -63,10 +64,18 @@ class Scores:
                 self.arguments[kernel, value] = max(self.arguments[kernel, value], score)
                 self.blame_launch(kernel, value.name, score * (0.8 if value.type.element.bits < 64 else 0.5))
                 continue
-            self._raise(maker, score * _plainness(maker))
+            self._raise(maker, score * _plainness(maker) * (0.6 if maker in self._cleared else 1.0))
             if maker.name == "tt.get_program_id":
                 self.blame_launch(kernel, None, score * 0.6)
             pending += [(each, maker.line, score) for each in structure.behind(value)]
+
+    def clear(self, kernel: Kernel, address: Value) -> None:
+        """What also makes a right address is less likely to be wrong. Call it before any blame."""
+        structure, reached = self.structures[kernel], [address]
+        for value in reached:
+            if (maker := structure.makers.get(value)) is not None and not maker.name.startswith("scf."):
+                self._cleared.add(maker)
+                reached += [each for each in structure.behind(value) if each not in reached]
 
     def _raise(self, op: Op, score: float) -> None:
         self.ops[op] = max(self.ops[op], score)

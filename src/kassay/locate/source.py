@@ -26,15 +26,15 @@ def _parsed(text: str) -> ast.Module:
         return ast.Module([], [])
 
 
-def enclosing(line: SourceLine) -> list[ast.stmt]:
+def enclosing(line: SourceLine) -> tuple[ast.stmt, ...]:
     """The statements that hold a line, the outermost first."""
-    found: list[ast.stmt] = []
-    node: ast.AST | None = tree_of(line.file)
-    while node is not None:
-        inner = (each for each in _statements_in(node) if _first_line(each) <= line.line <= (each.end_lineno or 0))
-        if (node := next(inner, None)) is not None:
-            found.append(node)
-    return found
+    return _holding(tree_of(line.file), line.line)
+
+
+@lru_cache(maxsize=4096)
+def _holding(node: ast.AST, number: int) -> tuple[ast.stmt, ...]:
+    inner = (each for each in _statements_in(node) if _first_line(each) <= number <= (each.end_lineno or 0))
+    return next(((each, *_holding(each, number)) for each in inner), ())
 
 
 def _statements_in(node: ast.AST) -> Iterator[ast.stmt]:
@@ -63,12 +63,11 @@ def function_at(line: SourceLine) -> Function | None:
     return next((each for each in reversed(enclosing(line)) if isinstance(each, Function)), None)
 
 
-def own_nodes(statement: ast.AST) -> Iterator[ast.AST]:
+@lru_cache(maxsize=4096)
+def own_nodes(statement: ast.AST) -> tuple[ast.AST, ...]:
     """A statement and its expressions, without the statements of its body."""
-    yield statement
-    for child in ast.iter_child_nodes(statement):
-        if not isinstance(child, ast.stmt):
-            yield from own_nodes(child)
+    children = (each for each in ast.iter_child_nodes(statement) if not isinstance(each, ast.stmt))
+    return statement, *(node for child in children for node in own_nodes(child))
 
 
 def names_in(nodes: Iterable[ast.AST], context: type[ast.expr_context] = ast.Load) -> set[str]:

@@ -32,9 +32,6 @@ from kassay.workflows.options import CheckOptions, Inquest, Outline, Request
 from kassay.workflows.versions import versions
 from operator_api import Domain, OperatorCase, RuntimeContext
 
-_LAUNCH_SECONDS = 3.0
-"""An edited kernel may never end."""
-
 
 class LocalExaminer:
     """Make and use it inside `device.activate()`."""
@@ -126,7 +123,7 @@ class LocalExaminer:
         if not self._rig.device.emulated:
             return finding
         trial, patcher = self.trial(inquest.request), Patcher()
-        sides = replace(_sides(trial), launch_seconds=_LAUNCH_SECONDS)
+        sides = _sides(trial)
         search = Search(seconds=inquest.seconds, on_host=self._is_disposable, patcher=patcher)
         try:
             explained = explain(finding, sides, lambda: trial.oracle(sides.values), search)

@@ -35,7 +35,7 @@ def translate(text: str, constants: Mapping[str, int | float], *, prune: bool = 
     if prune:
         remove_dead(body)
     unpruned = cache(partial(translate, text, constants, prune=False)) if prune else None
-    return ir.Kernel(name, line, body, ir.digest(body), constants, unpruned)
+    return ir.Kernel(name, line, body, ir.digest(body), constants=constants, unpruned=unpruned)
 
 
 @dataclass(frozen=True)
