@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from kassay.judge.oracle import Oracle
 from kassay.locate import source
+from kassay.locate.fingerprints import wide_reference
 from kassay.locate.formula import Location, Search, locate_formula, locate_makers
 from kassay.locate.precision import locate_precision
 from kassay.locate.sides import Sides
@@ -17,9 +19,17 @@ def explain(finding: Finding, sides: Sides, oracle: Callable[[], Oracle], search
     """`oracle` makes the judge of these inputs in their declared dtypes."""
     if finding.kind == "dtype":
         return replace(finding, suspects=locate_makers(sides, finding.message)[:_SUSPECTS])
-    location = None if finding.kind == "precision" else locate_formula(sides, search, finding.suspects)
+    location = (
+        None
+        if finding.kind == "precision"
+        else locate_formula(sides, partial(wide_reference, sides), search, finding.suspects)
+    )
     if location is None and finding.kind in ("precision", "wrong-values", "non-finite"):
         location = locate_precision(sides, oracle())
+    return located(finding, location)
+
+
+def located(finding: Finding, location: Location | None) -> Finding:
     if location is None:
         return finding
     return replace(

@@ -1,7 +1,8 @@
 """Every value that the golden computed in float64. One so precise is a fingerprint, whatever its layout or tiling."""
 
 import math
-from collections.abc import Collection, Iterable
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,10 +12,13 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from kassay.locate.equivalence import Nudge
 from kassay.locate.interiors import interior_of
-from kassay.locate.recording import LinedMode
-from kassay.locate.tape import MOST_BYTES
+from kassay.locate.recording import RecordingMode
+from kassay.locate.sides import Sides
+from kassay.locate.tape import MOST_BYTES, Tape
 from kassay.results import SourceLine
 from kassay.tracing.families import is_copy
 from kassay.tracing.modes import Arguments, Keywords, OpMode, tensors_in, untraced
@@ -48,7 +52,43 @@ class Print:
         return np.abs(self.values[informative(self.values)])
 
 
-class FingerprintMode(LinedMode):
+@dataclass(frozen=True, kw_only=True)
+class Reference:
+    """One run of the side that is taken to be right."""
+
+    prints: list[Print]
+    numbers: set[float]
+    is_whole: bool
+    """False if there was too much to record."""
+    results: Mapping[str, Any]
+    scratch: frozenset[str]
+
+
+def prints_of(tape: Tape) -> list[Print]:
+    """One for each site that computed, and for each shape that it had."""
+    tiles = defaultdict(list)
+    for step in tape.steps:
+        if step.values is not None and step.site.computes:
+            tiles[step.site, step.shape].append(step.values)
+    return [Print(next(iter(site.stack), None), np.stack(each), []) for (site, _), each in tiles.items()]
+
+
+def wide_reference(sides: Sides, nudge: Nudge, *, golden: bool = True) -> Reference:
+    mode = _FingerprintMode()
+    with sdpa_kernel(SDPBackend.MATH):  # The fused forms hide their scores and weights.
+        seen = (sides.golden if golden else sides.custom_op)(nudge, mode)
+    return Reference(
+        prints=mode.prints + prints_of(mode.tape),
+        numbers=mode.numbers | mode.tape.numbers,
+        is_whole=mode.size + 4 * mode.tape.size <= MOST_BYTES,
+        results=seen.values,
+        scratch=seen.scratch,
+    )
+
+
+class _FingerprintMode(RecordingMode):
+    """Its tape has the kernels alone. Of torch ops it keeps the values inside them too."""
+
     def __init__(self) -> None:
         super().__init__()
         self.prints: list[Print] = []
@@ -56,6 +96,9 @@ class FingerprintMode(LinedMode):
         """The Python numbers that the golden computed with."""
         self.size = 0
         self._makers: dict[torch.UntypedStorage, list[Print]] = {}
+
+    def record(self, op: Op, args: Arguments, kwargs: Keywords, results: list[Tensor]) -> None:
+        """`evaluate` has."""
 
     def evaluate(self, call: Call) -> Any:
         self._note_inputs(tensors_in(call.args))
@@ -90,7 +133,7 @@ class FingerprintMode(LinedMode):
 class _Decomposing(OpMode):
     """Runs a compound op once more as basic ones, only for the values on the way."""
 
-    def __init__(self, owner: FingerprintMode) -> None:
+    def __init__(self, owner: _FingerprintMode) -> None:
         super().__init__()
         self._owner, self._open = owner, set[Op]()
 
@@ -114,9 +157,10 @@ class _Decomposing(OpMode):
 
 
 class Pool:
-    def __init__(self, prints: list[Print], goldens: Collection[float], ours: Collection[float]) -> None:
-        """`goldens` and `ours` are each side's constants."""
-        self.prints, self._goldens, self._numbers = prints, goldens, {*goldens, *ours}
+    def __init__(self, reference: Reference, ours: Collection[float]) -> None:
+        """`ours` are the custom op's constants."""
+        self.prints = prints = reference.prints
+        self._goldens, self._numbers = reference.numbers, {*reference.numbers, *ours}
         values = np.concatenate([*(each.sizes for each in prints), [0.0, math.inf]])
         owners = np.repeat(np.arange(len(prints) + 1), [*(each.sizes.size for each in prints), 2])
         order = np.argsort(values, kind="stable")  # Of equal values, the first that was computed comes first.

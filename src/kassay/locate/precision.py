@@ -16,9 +16,11 @@ from kassay.judge.oracle import Oracle
 from kassay.judge.outputs import dtype_name
 from kassay.locate.equivalence import Nudge, Observation
 from kassay.locate.flow import follow
-from kassay.locate.formula import Location, first_non_finite, record
+from kassay.locate.formula import Location, record
 from kassay.locate.gaps import Goal
-from kassay.locate.recording import LinedMode, RecordingMode
+from kassay.locate.reading import ReadingMode
+from kassay.locate.recording import Lined, Recording
+from kassay.locate.remarks import first_non_finite
 from kassay.locate.scores import Scores
 from kassay.locate.sides import Sides
 from kassay.locate.tapping import computes, is_float
@@ -92,7 +94,7 @@ def _rounding_of(op: Op) -> Rounding | None:
 _NARROWERS: WeakKeyDictionary[Kernel, _Narrower] = WeakKeyDictionary()
 
 
-class _Mixed(LinedMode):
+class _Mixed(Lined, ReadingMode):
     """Every op rounds to its declared format, except the `wide` ones. With None, all are wide."""
 
     def __init__(self, wide: Collection[Rounding] | None = ()) -> None:
@@ -119,7 +121,7 @@ class _Mixed(LinedMode):
                 values.copy_(values.to(dtype))
 
 
-class _RecordedNarrow(RecordingMode, _Mixed):
+class _RecordedNarrow(Recording, _Mixed):
     """Records a run with every rounding in place."""
 
 

@@ -1,20 +1,25 @@
 """`wide`, with the constants of torch ops and kernels read back, and a record of what stayed narrow."""
 
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from kassay.engine.ir import Kernel
 from kassay.engine.rewriting import reread
+from kassay.engine.session import EngineOptions
 from kassay.locate.equivalence import Table
+from kassay.locate.observing import Observing
 from kassay.numerics.constants import Reading
 from kassay.tracing.modes import Arguments, Keywords, tensors_in, untraced
 from kassay.tracing.ops import Op, Route
-from kassay.tracing.wide import Call, WideMode
+from kassay.tracing.shadows import has_shadow
+from kassay.tracing.wide import Call, WideMode, wide_values
 
 _MADE_WIDE = "_kassay_made_wide"
 _NARROW = (torch.float32, torch.float16, torch.bfloat16)
@@ -22,12 +27,12 @@ _THRESHOLD_OPS = {"clamp", "clamp_min", "clamp_max", "hardtanh", "threshold", "s
 _SIZED_BY_CONSTANTS = ("arange", "upsample")
 
 
-class ReadingMode(WideMode):
-    """Enter it, and give `rewrite_launch` to the engine."""
+class ReadingMode(Observing, WideMode):
+    engine = EngineOptions(arithmetic="wide")
 
-    def __init__(self, reading: Reading) -> None:
+    def __init__(self, reading: Reading | None = None) -> None:
         super().__init__()
-        self._read = reading
+        self._read = reading or Reading()
         self.thresholds: set[float] = set()
         """The constants that torch ops compare or clamp floats with."""
         self.tables: set[Table] = set()
@@ -38,11 +43,14 @@ class ReadingMode(WideMode):
             self._note_tables(tensors_in(list(arguments)))
         return reread(kernel, self._read), [self._number(each) for each in arguments]
 
-    def receive(self, point: int, program: int, words: Any, bases: Sequence[int]) -> None:
-        """The engine's recorder, for the kernels that `rewrite_launch` has made hand over values."""
+    def kept(self, tensor: Tensor) -> Tensor:
+        return wide_values(tensor) if has_shadow(tensor.dtype) else tensor.clone()
 
-    def see_results(self, tensors: Mapping[str, Tensor]) -> None:
-        """See a run's outputs, gradients and changed inputs."""
+    def tensor_values(self, tensor: Tensor) -> NDArray[np.float64]:
+        return wide_values(tensor).numpy()
+
+    def tile_values(self, words: NDArray[np.int64]) -> NDArray[np.float64]:
+        return words.view(np.float64)
 
     def handle(self, op: Op, args: Arguments, kwargs: Keywords) -> Any:
         if op.route is Route.COMPUTE:

@@ -1,4 +1,4 @@
-"""Record a run of the custom op in float64: its torch ops here, and its kernels through a `Tap`."""
+"""Record a run: its torch ops here, and its kernels through a `Tap`."""
 
 import sys
 from collections.abc import Mapping, Sequence
@@ -10,15 +10,14 @@ from torch import Tensor
 
 from kassay.engine.ir import Kernel
 from kassay.frames import is_users
+from kassay.locate.observing import Observing
 from kassay.locate.reading import ReadingMode
 from kassay.locate.tape import MOST_BYTES, Cells, Site, Stack, Step, Tape
 from kassay.locate.tapping import Tap
-from kassay.numerics.constants import Reading
 from kassay.results import SourceLine
 from kassay.tracing.families import COPYING, MATMULS
 from kassay.tracing.modes import Arguments, Keywords, tensors_in, untraced
 from kassay.tracing.ops import Op, Route
-from kassay.tracing.wide import wide_values
 
 _CALLERS = ("kassay.judge.", "kassay.locate.sides")
 _REDUCTIONS = ("sum", "mean", "amax", "amin", "max", "min", "argmax", "argmin", "var", "std", "logsumexp", "prod")
@@ -37,11 +36,11 @@ def users_frames() -> list[FrameType]:
     return frames
 
 
-class LinedMode(ReadingMode):
+class Lined(Observing):
     """Knows the lines of the op at hand. An op of autograd's own has those of its forward op."""
 
-    def __init__(self) -> None:
-        super().__init__(Reading())
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
         self.stack: Stack = ()
         self._forward: dict[int, Stack] = {}
 
@@ -59,11 +58,14 @@ class LinedMode(ReadingMode):
         return frames
 
 
-class RecordingMode(LinedMode):
-    def __init__(self, every: int = 1) -> None:
-        """One program in `every` of each launch is recorded."""
-        super().__init__()
-        self.tape, self._every = Tape(), every
+class Recording(Lined):
+    """It comes before an arithmetic's mode among a class's bases."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.tape = Tape()
+        self.every = 1
+        """One program in this many of each launch is recorded."""
         self._sites: dict[object, Site] = {}
         self._taps: dict[Kernel, tuple[Tap, Kernel]] = {}
 
@@ -74,7 +76,7 @@ class RecordingMode(LinedMode):
         self.tape.arguments[kernel] = arguments
         self._hold(arguments)
         if kernel not in self._taps:
-            tap = Tap(kernel, self.tape, self._every)
+            tap = Tap(kernel, self.tape, self.every, self.tile_values)
             self._taps[kernel] = tap, tap.build()
             self.tape.numbers.update(op.attributes["exact"] for op in kernel.body.walk() if "exact" in op.attributes)
         self._tap, tapped = self._taps[kernel]
@@ -92,10 +94,10 @@ class RecordingMode(LinedMode):
         if op.route is not Route.LAYOUT and not self.tape.is_full:
             self._note_variables(users_frames())
             with untraced():
-                self._record(op, args, kwargs, tensors_in(result))
+                self.record(op, args, kwargs, tensors_in(result))
         return result
 
-    def _record(self, op: Op, args: Arguments, kwargs: Keywords, results: list[Tensor]) -> None:
+    def record(self, op: Op, args: Arguments, kwargs: Keywords, results: list[Tensor]) -> None:
         given = (*args, *(value for key, value in kwargs.items() if key not in op.outs))
         operands = [] if op.route is Route.ALLOCATE or op.name in _FILLS else tensors_in(given)[op.name == "copy" :]
         if not all(map(_is_plain, (*operands, *results))):
@@ -112,7 +114,7 @@ class RecordingMode(LinedMode):
         ]
         for tensor in results:
             shape, (rule, detail) = tuple(tensor.shape), _rule(op, args, operands)
-            values = wide_values(tensor).numpy() if tensor.is_floating_point() and operands else None
+            values = self.tensor_values(tensor) if tensor.is_floating_point() and operands else None
             step = self.tape.add(Step(site, rule, shape, inputs, detail, values))
             self.tape.add(Step(site if not operands else reading, "write", shape, [step], Cells.of(tensor)))
 
@@ -128,6 +130,10 @@ class RecordingMode(LinedMode):
                 self.tape.variables[line] = {
                     name: type(value) for name, value in used.items() if type(value) in (int, float, Tensor)
                 }
+
+
+class RecordingMode(Recording, ReadingMode):
+    """In float64."""
 
 
 def _is_plain(tensor: Tensor) -> bool:

@@ -13,7 +13,6 @@ from kassay.locate.edits import edits
 from kassay.locate.patching import Inapplicable, Patcher
 from kassay.locate.probes import Probe, Switchboard
 from kassay.locate.reading import ReadingMode
-from kassay.numerics.constants import Reading
 from kassay.results import Edit, SourceLine
 
 _BATCHES = (150, 250, 400, 800)
@@ -31,7 +30,7 @@ _Boards = dict[Kernel, tuple[Kernel, list[Probe]]]
 
 class _Switched(ReadingMode):
     def __init__(self, kernel: Kernel, board: Kernel, number: int) -> None:
-        super().__init__(Reading())
+        super().__init__()
         self._kernel, self._board, self._chosen = kernel, board, number
 
     def rewrite_launch(self, kernel: Kernel, arguments: Sequence[Any]) -> tuple[Kernel, Sequence[Any]]:
@@ -42,15 +41,21 @@ class _Switched(ReadingMode):
 
 
 class _Rationed(ReadingMode):
-    """Refuses to compile once `known` has grown to `most` kernels."""
+    """Refuses to compile once `known` has grown to `most` kernels, and refuses larger blocks than the `originals` have.
 
-    def __init__(self, known: set[str], most: float) -> None:
-        super().__init__(Reading())
-        self._known, self._most = known, most
+    One block that holds everything hides most faults of loops and masks, and cures none.
+    """
+
+    def __init__(self, originals: Collection[Kernel], known: set[str], most: float) -> None:
+        super().__init__()
+        self._originals, self._known, self._most = originals, known, most
 
     def rewrite_launch(self, kernel: Kernel, arguments: Sequence[Any]) -> tuple[Kernel, Sequence[Any]]:
-        if kernel.digest not in self._known and len(self._known) >= self._most:
-            raise KernelError.unsupported(kernel.line, "more time")
+        before = [each.constants for each in self._originals if each.line == kernel.line]
+        sizes = ((name, size) for name, size in kernel.constants.items() if isinstance(size, int) and size > 4)
+        grown = before and any(all(size > each.get(name, size) for each in before) for name, size in sizes)
+        if grown or (kernel.digest not in self._known and len(self._known) >= self._most):
+            raise KernelError.unsupported(kernel.line, "an edit that is not worth trying")
         self._known.add(kernel.digest)
         return super().rewrite_launch(kernel, arguments)
 
@@ -62,6 +67,7 @@ class Repair:
         """`before` is the shortfall with no edit. The time is the processor's, so that a busy machine finds as much."""
         self._shortfall, self._patcher, self._deadline = shortfall, patcher, time.process_time() + seconds
         self._known: set[str] = set()
+        self._kernels = kernels
         self._most = len(kernels) + _NEW_KERNELS
         self._least = before / 4
         self.helped: list[SourceLine] = []
@@ -109,6 +115,6 @@ class Repair:
     def _edited(self, edit: Edit, most_kernels: float) -> float:
         try:
             with self._patcher.applied(edit):
-                return self._shortfall(_Rationed(self._known, most_kernels))
+                return self._shortfall(_Rationed(self._kernels, self._known, most_kernels))
         except Inapplicable:
             return math.inf

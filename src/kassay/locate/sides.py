@@ -1,14 +1,14 @@
-"""Run an operator's custom op or its golden whole in float64, on one case."""
+"""Run an operator's custom op or its golden whole in another arithmetic, on one case."""
 
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy
 import torch
 from torch import Tensor
 
-from kassay.engine.session import EngineOptions
+from kassay.engine.session import Session
 from kassay.errors import CaseFailed
 from kassay.judge.arguments import Allocator, Place, Snapshot, allocate, input_tensors, is_plain, tensors_of
 from kassay.judge.calls import Call, Conditions, Run, prepare
@@ -18,14 +18,24 @@ from kassay.judge.rig import Rig, seed_generators
 from kassay.judge.stages import CUSTOM_OP, GOLDEN
 from kassay.locate.equivalence import Nudge, Observation
 from kassay.locate.gaps import Values
+from kassay.locate.observing import Observing
 from kassay.locate.reading import ReadingMode
 from kassay.tracing.modes import untraced
 from kassay.tracing.shadows import has_shadow, round_into, shadow, shadow_storage
-from kassay.tracing.wide import wide_values
 from operator_api import InputBundle, OperatorCase
 
 _Effects = tuple[object, Mapping[Place, Tensor], Mapping[Place, Tensor], Collection[Place]]
 """The output, the gradients, the changed inputs, and those of them that may be only scratch space."""
+
+
+@dataclass(frozen=True)
+class Results:
+    """One run's outputs, gradients and changed inputs, under the words that name them."""
+
+    tensors: Mapping[str, Tensor]
+    others: Mapping[str, str]
+    scratch: frozenset[str]
+    session: Session
 
 
 @dataclass(frozen=True)
@@ -47,28 +57,12 @@ class Sides:
     def golden(self, nudge: Nudge, mode: ReadingMode | None = None) -> Observation:
         return self._observe(nudge, mode or ReadingMode(nudge.constants), golden=True)
 
-    def launch(self, mode: ReadingMode) -> Run:
+    def launch(self, mode: Observing) -> Run:
         """One run of the custom op, with its results rounded to their declared dtypes."""
         with self._prepared(self.values, mode) as call:
             return call.launch()
 
-    @contextmanager
-    def _prepared(self, values: Snapshot, mode: ReadingMode) -> Iterator[Call]:
-        engine = EngineOptions(
-            arithmetic="wide",
-            target=self.rig.device.target,
-            tuning_runs=False,
-            rewrite_launch=mode.rewrite_launch,
-            recorder=mode.receive,
-            launch_seconds=self.launch_seconds,
-        )
-        with (
-            mode,
-            prepare(self.rig, self.case, values, Conditions(engine=engine, poison=self.poison), self.seed) as call,
-        ):
-            yield call
-
-    def _observe(self, nudge: Nudge, mode: ReadingMode, *, golden: bool) -> Observation:
+    def results(self, mode: Observing, nudge: Nudge, *, golden: bool) -> Results:
         def name_of(place: Place) -> str:
             return self.names.get(place) or self.rig.name_of(place)
 
@@ -80,18 +74,38 @@ class Sides:
             results = dict(leaves(output))
             results |= {f"the gradient of {name_of(place)}": tensor for place, tensor in found.items()}
             results |= {f"the input {name_of(place)}": tensor for place, tensor in changed.items()}
-            tensors = {name: as_tensor(leaf) for name, leaf in results.items()}
-            mode.see_results({name: tensor for name, tensor in tensors.items() if tensor is not None})
-            numbers = {name: _numbers(tensor) for name, tensor in tensors.items() if tensor is not None}
+            tensors = {name: tensor for name, leaf in results.items() if (tensor := as_tensor(leaf)) is not None}
+            mode.see_results(tensors)
+            with untraced():  # A clean-up may free or reuse their memory.
+                tensors = {name: mode.kept(tensor) for name, tensor in tensors.items()}
+        others = {name: repr(leaf) for name, leaf in results.items() if name not in tensors}
+        return Results(tensors, others, frozenset(f"the input {name_of(place)}" for place in scratch), call.session)
+
+    @contextmanager
+    def _prepared(self, values: Snapshot, mode: Observing) -> Iterator[Call]:
+        engine = replace(
+            mode.engine,
+            target=self.rig.device.target,
+            tuning_runs=False,
+            rewrite_launch=mode.rewrite_launch,
+            recorder=mode.receive,
+            launch_seconds=self.launch_seconds,
+        )
+        conditions = Conditions(engine=engine, poison=self.poison)
+        with mode, prepare(self.rig, self.case, values, conditions, self.seed) as call:
+            yield call
+
+    def _observe(self, nudge: Nudge, mode: ReadingMode, *, golden: bool) -> Observation:
+        results = self.results(mode, nudge, golden=golden)
         return Observation(
-            values=numbers,
-            others={name: repr(leaf) for name, leaf in results.items() if name not in numbers},
-            scratch=frozenset(f"the input {name_of(place)}" for place in scratch),
+            values={name: _numbers(tensor) for name, tensor in results.tensors.items()},
+            others=results.others,
+            scratch=results.scratch,
             opaque=frozenset(mode.unwidened),
             tables=frozenset(mode.tables),
-            thresholds=frozenset(mode.thresholds | call.session.thresholds),
-            kernels=frozenset(call.session.kernels),
-            tuned=any(len(configs) > 1 for configs in call.session.tuned.values()),
+            thresholds=frozenset(mode.thresholds | results.session.thresholds),
+            kernels=frozenset(results.session.kernels),
+            tuned=any(len(configs) > 1 for configs in results.session.tuned.values()),
         )
 
     def _run_op(self, call: Call) -> _Effects:
@@ -150,6 +164,5 @@ def _stored(tensor: Tensor) -> Tensor:
 def _numbers(tensor: Tensor) -> Values:
     with untraced():
         if has_shadow(tensor.dtype):
-            values = wide_values(tensor)
-            return (torch.view_as_real(values) if values.is_complex() else values).numpy()
+            return (torch.view_as_real(tensor) if tensor.is_complex() else tensor).numpy()
         return (tensor.view(torch.uint8) if tensor.is_floating_point() else tensor).to(torch.int64, copy=True).numpy()

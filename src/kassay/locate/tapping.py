@@ -77,8 +77,9 @@ Action = Callable[[_Program], None]
 class Tap(Rewriter):
     """`build` gives the kernel to launch, and `receive` is the engine's recorder for it."""
 
-    def __init__(self, kernel: Kernel, tape: Tape, every: int) -> None:
-        """Only one program in `every` is recorded."""
+    def __init__(self, kernel: Kernel, tape: Tape, every: int, values_of: Callable[[Any], Any]) -> None:
+        """Only one program in `every` is recorded. `values_of` reads the words of a float tile."""
+        self._values_of = values_of
         super().__init__(kernel)
         self._tape, self._every = tape, every
         self._data = data_values(kernel)
@@ -149,7 +150,7 @@ class Tap(Rewriter):
             detail = op.attributes["order"] if rule == "transpose" else (op.attributes.get("axis"),)
         for value in op.results:
             words = next(handed, None) if is_float(value) else None
-            step = Step(site, rule, value.type.shape, inputs, detail, _floats(words, value))
+            step = Step(site, rule, value.type.shape, inputs, detail, self._floats(words, value))
             program.steps[value] = self._tape.add(step)
 
     def _access(self, site: Site, program: _Program) -> None:
@@ -169,11 +170,10 @@ class Tap(Rewriter):
         step = Step(site, MEMORY_OPS[op.name], shape, [program.steps.get(value) for value in given], cells)
         self._tape.add(step)
         for value in op.results:
-            program.steps[value], step.values = step, _floats(loaded, value)
+            program.steps[value], step.values = step, self._floats(loaded, value)
 
-
-def _floats(words: Any, value: Value) -> Any:
-    return None if words is None else words.view(np.float64).reshape(value.type.shape)
+    def _floats(self, words: Any, value: Value) -> Any:
+        return None if words is None else self._values_of(words).reshape(value.type.shape)
 
 
 def _carry(op: Op, values: Sequence[Value], program: _Program) -> None:

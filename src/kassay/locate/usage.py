@@ -4,18 +4,24 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy
+from numpy.typing import NDArray
+from torch import Tensor
 
 from kassay.engine.codegen.payloads import Payloads
 from kassay.engine.ir import Kernel, Op, Value
+from kassay.engine.session import EngineOptions
 from kassay.errors import NoPayloadForm
 from kassay.frames import calling_lines
 from kassay.locate.identities import Usage
+from kassay.locate.observing import Observing
+from kassay.locate.tapping import is_float
 from kassay.numerics.formats import FloatFormat
 from kassay.numerics.fpsan.releases import Rules
 from kassay.results import SourceLine
 from kassay.tracing import ops
 from kassay.tracing.modes import Arguments, Keywords, tensors_in
 from kassay.tracing.payload_ops import ELEMENTWISE
+from kassay.tracing.payload_tensors import LAYOUTS, payloads_of
 from kassay.tracing.payloads import PayloadMode, Step
 
 _MEANINGS = {
@@ -27,14 +33,26 @@ _MEANINGS = {
 _FOREIGN = ("tt.extern_elementwise", "tt.elementwise_inline_asm")
 _ATOMIC_EXTREMES = range(6, 10)
 _TAKING_CONSTANTS = {*ELEMENTWISE, "pow", "masked_fill", "scalar_tensor", "full", "full_like", "new_full"}
+_GOLDEN_RATIO = 0x9E3779B97F4A7C15
 
 
-class UsageMode(PayloadMode):
-    """Enter it, and give `see_launch` to the engine as its `rewrite_launch`."""
-
+class UsageMode(Observing, PayloadMode):
     def __init__(self, rules: Rules) -> None:
         super().__init__(rules)
+        self.engine = EngineOptions(arithmetic="fpsan", fpsan=rules)
         self.usage, self._kernels = Usage(), set[Kernel]()
+
+    def tensor_values(self, tensor: Tensor) -> NDArray[numpy.float64]:
+        if tensor.dtype not in LAYOUTS:
+            return numpy.zeros(tensor.shape)
+        payloads = payloads_of(tensor.detach(), self.algebra)
+        return self.tile_values(payloads.view(f"i{payloads.itemsize}").astype(numpy.int64)).reshape(tensor.shape)
+
+    def tile_values(self, words: NDArray[numpy.int64]) -> NDArray[numpy.float64]:
+        """Payloads are scattered over the floats, since near ones have nothing in common. 0 and 1 stay simple."""
+        mixed = (numpy.abs(words).view(numpy.uint64) * numpy.uint64(_GOLDEN_RATIO)) >> numpy.uint64(8)
+        scattered = (mixed | numpy.uint64(0x3F << 56)).view(numpy.float64)
+        return numpy.where(numpy.abs(words) > 1, numpy.sign(words) * scattered, words)
 
     def handle(self, op: ops.Op, args: Arguments, kwargs: Keywords) -> Any:
         try:
@@ -57,7 +75,7 @@ class UsageMode(PayloadMode):
                 self.usage.constants[number] = _calling_line()
         return result
 
-    def see_launch(self, kernel: Kernel, arguments: Sequence[Any]) -> tuple[Kernel, Sequence[Any]]:
+    def rewrite_launch(self, kernel: Kernel, arguments: Sequence[Any]) -> tuple[Kernel, Sequence[Any]]:
         usage = self.usage
         if kernel not in self._kernels:
             self._kernels.add(kernel)
@@ -72,9 +90,9 @@ class UsageMode(PayloadMode):
 
 def _read_kernel(kernel: Kernel, arithmetic: Payloads, usage: Usage) -> None:
     for op in kernel.body.walk():
-        if not any(map(_is_float, (*op.operands, *op.results))):
+        if not any(map(is_float, (*op.operands, *op.results))):
             is_extreme = op.attributes.get("atomic_rmw_op") in _ATOMIC_EXTREMES
-            if is_extreme and (source := op.operands[1].producer) and any(map(_is_float, source.operands)):
+            if is_extreme and (source := op.operands[1].producer) and any(map(is_float, source.operands)):
                 usage.ops.setdefault("atomic max or min", op.line)
         elif op.name == "arith.constant":
             _note_constant(op.attributes["value"], _first_use(kernel, op.results[0]), usage)
@@ -99,7 +117,7 @@ def _meanings(op: Op, arithmetic: Payloads) -> Iterator[str]:
         yield meaning
     elif op.name in _FOREIGN and arithmetic.stand_ins(op):
         yield arithmetic.alias(op) or op.attributes.get("symbol", "assembly")
-    elif "symbol" in op.attributes and op.attributes["pure"] and not any(map(_is_float, op.results)):
+    elif "symbol" in op.attributes and op.attributes["pure"] and not any(map(is_float, op.results)):
         yield "to-int"
     elif op.name in ("arith.bitcast", "tt.bitcast"):
         yield "bitcast"
@@ -115,10 +133,6 @@ def _converted(op: Op) -> Value | None:
         return None
     source = op.operands[0].producer
     return source.operands[0] if source and source.name == "tt.splat" else op.operands[0]
-
-
-def _is_float(value: Value) -> bool:
-    return isinstance(value.type.element, FloatFormat)
 
 
 def _first_use(kernel: Kernel, value: Value) -> SourceLine | None:

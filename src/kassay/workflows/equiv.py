@@ -80,6 +80,7 @@ class Comparison:
         self._outlines: list[Outline] = [each.call("outline", timeout=patience, announce=str) for each in workers]
         self._gradients = any(self._call(side, "wants_gradients") for side in range(len(workers)))
         self._findings: dict[object, Finding] = {}
+        self._origins: dict[object, tuple[int, Variation]] = {}
         self._cases: list[CaseResult] = []
         self._agreed: dict[int, list[str]] = {}
         self._not_checked: list[str] = []
@@ -101,6 +102,8 @@ class Comparison:
                     all(self._compare(index, x) for x in families(self._thresholds, allowed, gradients=self._gradients))
         except WorkerLost:
             self._not_checked.append("the cases after the one that ended the worker")
+        else:
+            self._locate()
         return self._result()
 
     def _compare(self, index: int, variation: Variation) -> bool:
@@ -137,6 +140,26 @@ class Comparison:
     def _decide(self, index: int, variation: Variation) -> Finding:
         return decide(lambda nudge: self._observe(0, nudge), lambda nudge: self._observe(1, nudge))
 
+    def _locate(self) -> None:
+        for cause, finding in self._findings.items():
+            if finding.kind in ("different-formula", "non-finite"):
+                self._progress("Looking for the line")
+                self._findings[cause] = self.located(finding, *self._origins[cause], payloads=False)
+                return
+
+    def located(self, finding: Finding, index: int, variation: Variation, *, payloads: bool) -> Finding:
+        """With the lines of the last file's custom op. The golden, or the first file, is taken to be right."""
+        last = len(self._workers) - 1
+        try:
+            self._draw(index, variation)
+            [finding] = self._call(last, "locate", finding, self._call(0, "references", not last, payloads), payloads)
+        except CaseFailed as failure:
+            return replace(finding, message=f"{finding.message}\nThe search for the line failed: {failure}")
+        remarks = (
+            replace(each, text=each.text.replace("the golden", "A").replace("golden", "A")) for each in finding.remarks
+        )
+        return replace(finding, remarks=tuple(remarks)) if last else finding
+
     def _observe(self, side: int, nudge: Nudge) -> Observation:
         is_golden = side == len(self._workers)
         seen: Observation = self._call(0 if is_golden else side, "observe", nudge, is_golden)
@@ -168,6 +191,7 @@ class Comparison:
         else:
             repeat = "" if finding.verdict is Verdict.PASSED else self._repeat_command(index)
             self._findings[cause] = replace(finding, case=labels, repeat=repeat)
+            self._origins[cause] = index, variation
 
     def _repeat_command(self, index: int) -> str:
         options, files = (

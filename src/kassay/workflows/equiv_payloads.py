@@ -103,15 +103,22 @@ class PayloadComparison(Comparison):
         wide = super()._decide(index, variation)
         return decide_on_payloads(wide, *observers, homomorphic_casts=self._rules.homomorphic_casts)
 
+    def _locate(self) -> None:
+        super()._locate()
+        if any(finding.verdict is Verdict.WRONG for finding in self._findings.values()):
+            # The fault that other values showed in float64 is the likelier reason why the payloads differed.
+            self._findings = {cause: each for cause, each in self._findings.items() if each.kind != "missing-identity"}
+        for cause, finding in self._findings.items():
+            if finding.kind == "missing-identity":
+                self._findings[cause] = self._runners[0].located(finding, *self._origins[cause], payloads=True)
+                return
+
     def _repeat_command(self, index: int) -> str:
         device = f" --device {self._options.device}" * (len(self._runners) > 1)
         casts = "TRITON_FPSAN_HOMOMORPHIC_CASTS=1 " * self._rules.homomorphic_casts
         return f"{casts}{super()._repeat_command(index)} --arithmetic fpsan{device}"
 
     def _result(self) -> Equivalence:
-        if any(finding.verdict is Verdict.WRONG for finding in self._findings.values()):
-            # The fault that other values showed in float64 is the likelier reason why the payloads differed.
-            self._findings = {cause: each for cause, each in self._findings.items() if each.kind != "missing-identity"}
         platform = self._runners[-1].platform
         return replace(
             super()._result(),

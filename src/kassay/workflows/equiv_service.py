@@ -1,17 +1,23 @@
 """What a worker of `equiv` does with an operator file: hold one case's inputs, and run a side on them."""
 
 import io
+import pickle
 from dataclasses import replace
 
 import torch
 
+from kassay.engine.knobs import homomorphic_casts
 from kassay.errors import CaseFailed
 from kassay.frames import describe
 from kassay.judge.arguments import Snapshot, input_tensors
 from kassay.judge.cases import Variation
 from kassay.judge.rig import Rig
 from kassay.locate.equivalence import Nudge, Observation
-from kassay.locate.payload_sides import observe_payloads
+from kassay.locate.explanation import located
+from kassay.locate.fingerprints import wide_reference
+from kassay.locate.formula import NUDGES, Search, locate_formula
+from kassay.locate.patching import Patcher
+from kassay.locate.payload_sides import locate_payloads, observe_payloads, payload_reference
 from kassay.locate.payloads import PayloadObservation
 from kassay.locate.sides import Sides
 from kassay.results import Finding, Verdict
@@ -19,6 +25,8 @@ from kassay.workflows import file_service
 from kassay.workflows.options import Request
 
 preload = file_service.preload
+
+_SECONDS_FOR_EDITS = 2.0
 
 
 class Service(file_service.Service):
@@ -69,9 +77,31 @@ class Service(file_service.Service):
         release = self._examiner.rig.device.fpsan()
         return release.version if release else None
 
-    def observe_payloads(self, golden: bool, homomorphic_casts: bool) -> PayloadObservation | Finding:
+    def observe_payloads(self, golden: bool, homomorphic: bool) -> PayloadObservation | Finding:
         try:
-            return observe_payloads(self._sides, golden=golden, homomorphic_casts=homomorphic_casts)
+            return observe_payloads(self._sides, golden=golden, homomorphic_casts=homomorphic)
+        except CaseFailed as failure:
+            return failure.finding
+
+    def references(self, golden: bool, payloads: bool) -> bytes | Finding:
+        """This side's recorded values, pickled: the command only passes them on, and does not import torch."""
+        try:
+            if payloads:
+                return pickle.dumps(
+                    payload_reference(self._sides, golden=golden, homomorphic_casts=homomorphic_casts())
+                )
+            return pickle.dumps({nudge: wide_reference(self._sides, nudge, golden=golden) for nudge in NUDGES})
+        except CaseFailed as failure:
+            return failure.finding
+
+    def locate(self, finding: Finding, references: bytes, payloads: bool) -> list[Finding] | Finding:
+        """A list of the finding alone, with the lines of this file's custom op."""
+        theirs = pickle.loads(references)
+        try:
+            if payloads:
+                return [located(finding, locate_payloads(self._sides, theirs, homomorphic_casts=homomorphic_casts()))]
+            search = Search(seconds=_SECONDS_FOR_EDITS, on_host=True, patcher=Patcher())
+            return [replace(located(finding, locate_formula(self._sides, theirs.__getitem__, search, ())), edit=None)]
         except CaseFailed as failure:
             return failure.finding
 
