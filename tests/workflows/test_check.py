@@ -12,18 +12,17 @@ from kassay.results import Verdict
 CASES = Path(__file__).parents[1] / "cases"
 EXPECTED = json.loads((CASES / "harness" / "expected.json").read_text())
 FAULTS = sorted(path.name for path in (CASES / "faults").iterdir())
-# The verdict on each bad.py, and whether a safety check names its line.
 CAUGHT = {
-    "autotune_no_reset": (Verdict.WRONG, True),
-    "causal_offset": (Verdict.WRONG, False),
-    "input_mutated": (Verdict.WRONG, False),
-    "int32_offset_overflow": (Verdict.PASSED, True),
-    "low_precision_accumulator": (Verdict.WRONG, False),
-    "masked_block_nan": (Verdict.WRONG, False),
-    "padded_variance": (Verdict.FRAGILE, False),
-    "race_nonatomic_add": (Verdict.UNSAFE, True),
-    "tail_store_unmasked": (Verdict.UNSAFE, True),
-    "uninitialised_output": (Verdict.WRONG, True),
+    "autotune_no_reset": Verdict.WRONG,
+    "causal_offset": Verdict.WRONG,
+    "input_mutated": Verdict.WRONG,
+    "int32_offset_overflow": Verdict.PASSED,
+    "low_precision_accumulator": Verdict.WRONG,
+    "masked_block_nan": Verdict.WRONG,
+    "padded_variance": Verdict.FRAGILE,
+    "race_nonatomic_add": Verdict.UNSAFE,
+    "tail_store_unmasked": Verdict.UNSAFE,
+    "uninitialised_output": Verdict.WRONG,
 }
 
 
@@ -53,13 +52,11 @@ def test_a_right_kernel_passes(check_path, name):
 
 
 @pytest.mark.parametrize("name", FAULTS)
-def test_a_faulty_kernel_is_caught(check_path, name):
-    verdict, is_located = CAUGHT[name]
+def test_a_faulty_kernel_is_caught_and_located(check_path, name):
     result = check_path(CASES / "faults" / name / "bad.py")
-    assert result.verdict is verdict, render(result).plain
-    if is_located:
-        lines = json.loads((CASES / "faults" / name / "truth.json").read_text())["lines"]
-        assert result.findings[0].suspects[0].line in lines
+    assert result.verdict is CAUGHT[name], render(result).plain
+    lines = json.loads((CASES / "faults" / name / "truth.json").read_text())["lines"]
+    assert {suspect.line for suspect in result.findings[0].suspects[:3]} & set(lines), render(result).plain
 
 
 @pytest.mark.parametrize(

@@ -136,6 +136,7 @@ class Outcome:
     """Whether the golden's result was free of NaN and infinities."""
     empty: bool = False
     """Whether the result had no elements, on both sides."""
+    golden_ops: int = 0
     excuses: tuple[Finding, ...] = ()
     """The notes that it gets if it is right only without Triton's default losses of accuracy."""
     excused: bool = False

@@ -1,5 +1,6 @@
 """What the golden does to one set of inputs, and how a run of the op measures up to it."""
 
+import math
 from collections.abc import Collection
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor
 
 from kassay.engine.session import EngineOptions
+from kassay.errors import CaseFailed
 from kassay.judge.arguments import Place, Snapshot, View, bits, identical, input_tensors, is_plain, tensors_of
 from kassay.judge.calls import Call, Run
 from kassay.judge.compare import compare
@@ -18,6 +20,8 @@ from kassay.judge.reference import Mark, measure
 from kassay.judge.rig import seed_generators
 from kassay.judge.stages import GOLDEN
 from kassay.results import Finding, Verdict
+from kassay.tracing.modes import Arguments, Keywords, OpMode
+from kassay.tracing.ops import Op
 from operator_api import InputBundle
 
 
@@ -27,9 +31,24 @@ class Survey:
 
     finite: bool
     empty: bool
+    ops: int
+    """How many torch ops it ran."""
     changed: frozenset[Place]
     returned: frozenset[Place]
     """The inputs that are among its outputs, or that an output is a view of."""
+
+
+class _Counter(OpMode):
+    def __init__(self, most: float) -> None:
+        super().__init__()
+        self.count, self._most = 0, most
+
+    def handle(self, op: Op, args: Arguments, kwargs: Keywords) -> Any:
+        self.count += 1
+        if self.count > self._most:
+            message = f"the golden takes over {self._most:,} torch ops"
+            raise CaseFailed(Finding(kind="too-large", verdict=Verdict.UNCHECKED, message=message), GOLDEN)
+        return op.overload(*args, **kwargs)
 
 
 class Golden:
@@ -41,8 +60,8 @@ class Golden:
         call.refill(values)
         self.values = (Snapshot(call.inputs) if call.run_hook("before_golden") else values).compacted()
 
-    def survey(self) -> Survey:
-        with self.call.rig.stage(GOLDEN):
+    def survey(self, most_ops: float = math.inf) -> Survey:
+        with self.call.rig.stage(GOLDEN), _Counter(most_ops) as counter:
             inputs, output, found = self.run()
         changed = self.values.differences(inputs)
         results = [tensor for tensor in tensors_of((output, found, changed)).values() if is_plain(tensor)]
@@ -50,6 +69,7 @@ class Golden:
         return Survey(
             finite=all(bool(tensor.double().isfinite().all()) for tensor in results if tensor.is_floating_point()),
             empty=bool(results) and not any(tensor.numel() for tensor in results),
+            ops=counter.count,
             changed=frozenset(changed),
             returned=frozenset(place for place, tensor in changed.items() if tensor.untyped_storage() in storages),
         )

@@ -24,6 +24,8 @@ from operator_api import OperatorCase
 _WORKING_COPIES = 12
 """Roughly, the memory that a check needs over that of its inputs. The float64 reference is most of it."""
 _POISONED_INPUT_BYTES = 2**26
+_GOLDEN_OPS = 10_000
+"""A golden that loops in Python would take minutes on the longest generated cases."""
 _REPEATS_ON_HARDWARE = 4
 _CONFIGS_OF_GENERATED_CASES = 4
 
@@ -99,8 +101,9 @@ class Trial:
             return Oracle(Golden(call, planned, with_gradients=self.compares_gradients), changed)
 
     def _golden_takes(self, values: Snapshot) -> bool:
+        most = max(_GOLDEN_OPS, 4 * self.declared.golden_ops if self.declared else 0)
         with prepare(self.rig, self.case, values, self._conditions(exact=False), self.seed) as call:
-            survey = Golden(call, call.values, with_gradients=self.compares_gradients).survey()
+            survey = Golden(call, call.values, with_gradients=self.compares_gradients).survey(most)
         return survey.finite or not (self.declared is None or self.declared.finite)
 
     @property
@@ -184,7 +187,10 @@ class Trial:
         outcome = _outcome(runs, findings)
         self._save(values, (failed or first) if outcome.verdict.gravity else None, oracle)
         not_checked = () if relaunch is None else tuple(relaunch.not_checked)
-        return replace(outcome, finite=oracle.survey.finite, empty=oracle.survey.empty, not_checked=not_checked)
+        survey = oracle.survey
+        return replace(
+            outcome, finite=survey.finite, empty=survey.empty, golden_ops=survey.ops, not_checked=not_checked
+        )
 
     def _save(self, values: Snapshot, failed: Run | None, oracle: Oracle | None) -> None:
         if self.save_to is None:

@@ -2,10 +2,14 @@
 
 import ast
 import math
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import groupby
 
-from kassay.engine.ir import Kernel
+from torch import Tensor
+
+from kassay.engine.ir import Kernel, Op
 from kassay.locate import source
 from kassay.locate.edits import KINDRED, Change, edits
 from kassay.locate.probes import Probe, probes_of
@@ -13,36 +17,57 @@ from kassay.locate.scores import Scores
 from kassay.results import Edit, SourceLine
 
 _COMMON_NUMBERS = (math.log2(math.e), math.log(2))
+_SILENT_CHANGES = (
+    (Change("swap"), 0.5), (Change("accumulate", "+"), 2.0), (Change("accumulate", "*"), 1.5), (Change("flip"), 0.5),
+)  # fmt: skip
 _TRUST = 0.6
 """The power of a line's score in its edits' odds. Under 1, so that likely edits are tried on unlikely lines too."""
 
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    """It has an edit to the source, or a probe and its kernel."""
+    """It has an edit to the source, or else a probe for each copy of the line: inlined, unrolled or compiled again."""
 
     odds: float
     line: SourceLine
     edit: Edit | None = None
-    probe: Probe | None = None
-    kernel: Kernel | None = None
+    probes: tuple[tuple[Kernel, Probe], ...] = ()
 
 
 def kernel_candidates(scores: Scores, numbers: Collection[float]) -> Iterator[Candidate]:
     """`numbers` are the golden's constants."""
     lines = {source.start_of(line): score for line, score in scores.lines().items()}
+    copies: dict[object, list[tuple[float, Kernel, Probe]]] = defaultdict(list)
     for kernel in scores.tape.launches:
-        starts = {line: source.start_of(line) for line in {op.line for op in kernel.body.walk()}}
+        places, seen = _places(kernel), Counter[object]()
         for probe in probes_of(kernel, _worth_trying(numbers)):
             op = probe.literal or probe.op
-            score = 0.6 * max(scores.ops[op], scores.ops[probe.op]) + 0.4 * lines.get(starts[op.line], 0.0)
-            yield Candidate(score**_TRUST * probe.odds, starts[op.line], probe=probe, kernel=kernel)
+            line = source.start_of(op.line)
+            score = 0.6 * max(scores.ops[op], scores.ops[probe.op]) + 0.4 * lines.get(line, 0.0)
+            seen[kind := (probe.op, probe.position, probe.change)] += 1
+            copies[line, places[probe.op], *kind[1:], seen[kind]].append((score**_TRUST * probe.odds, kernel, probe))
+    for each in copies.values():
+        probe = each[0][2]
+        line = source.start_of((probe.literal or probe.op).line)
+        yield Candidate(max(odds for odds, _, _ in each), line, probes=tuple(copy[1:] for copy in each))
+
+
+def _places(kernel: Kernel) -> dict[Op, object]:
+    """Equal for the ops that come from one place in the source."""
+    places: dict[Op, object] = {}
+    for line, ops in groupby(kernel.body.walk(), key=lambda op: op.line):
+        counts = Counter[str]()
+        for op in ops:
+            counts[op.name] += 1
+            places[op] = line, op.name, counts[op.name]
+    return places
 
 
 def source_candidates(scores: Scores, numbers: Collection[float], on_host: bool) -> Iterator[Candidate]:
-    for line, score in scores.calls.items():  # A call leaves no op for a probe to change.
-        for edit in edits(line, Change("swap")):
-            yield Candidate(score**_TRUST * 0.4, source.start_of(line), edit=edit)
+    for line, score in scores.silent.items():  # They leave no op for a probe to change.
+        for change, odds in _SILENT_CHANGES:
+            for edit in edits(line, change) if change.kind != "accumulate" or score > 1 else ():
+                yield Candidate(score**3 * odds, source.start_of(line), edit=edit)
     best: dict[SourceLine, float] = {}
     for line, score in scores.host.items() if on_host else ():
         best[source.start_of(line)] = max(best.get(source.start_of(line), 0.0), score)
@@ -71,16 +96,18 @@ def _host_changes(
     function: source.Function, variables: Mapping[str, type], numbers: Collection[float], score: float
 ) -> Iterator[tuple[Change, float]]:
     unused = source.unused_names(function)
+    strangers = variables.keys() - unused - source.names_in(ast.walk(function))
     yield from ((Change("operator", word), 0.8) for word in dict.fromkeys(sum(KINDRED, ())))
-    yield from ((Change("cdiv", "triton"), 1.5), (Change("swap"), 0.9), (Change("drop"), 0.3))
+    yield from ((Change("cdiv", "triton"), 1.5), (Change("swap"), 1.3), (Change("flip"), 0.5), (Change("drop"), 0.3))
     yield from ((Change("scale", factor), 0.8) for factor in ("2", "0.5"))
     yield from ((Change("shift", step), 0.25) for step in ("+1", "-1"))
-    yield from ((Change("accumulate", "+"), 0.1), (Change("negate"), 0.03))
+    yield from ((Change("accumulate", "+"), 1.5 if score > 1 else 0.1), (Change("negate"), 0.03))
     yield from ((Change("literal", repr(number)), 1.0) for number in (*numbers, 0.5, 1.0))
     yield from ((Change("literal", repr(number)), 0.5) for number in (0, 1))
-    for name in variables if score > 0.1 else unused & variables.keys():
-        yield Change("value", name), 2.0 if name in unused else 0.3
-        yield from ((Change("term", f"{symbol} {name}"), 0.4 if name in unused else 0.03) for symbol in "*+-/")
+    for name in variables if score > 0.2 else unused & variables.keys():
+        yield Change("value", name), 2.0 if name in unused else 0.5 if name in strangers else 0.3
+        if name in unused or (name not in strangers and score > 0.7 and variables[name] is not Tensor):
+            yield from ((Change("term", f"{symbol} {name}"), 0.4 if name in unused else 0.03) for symbol in "*+-/")
 
 
 def _keeps_type(edit: Edit, change: Change, statement: ast.stmt, variables: Mapping[str, type]) -> bool:

@@ -12,15 +12,17 @@ from kassay.locate import source
 from kassay.results import Edit, SourceLine
 
 SYMBOLS: dict[type[ast.AST], str] = {
-    ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%", ast.BitAnd: "&",
-    ast.BitOr: "|", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!=",
+    ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%",
+    ast.Pow: "**", ast.BitAnd: "&", ast.BitOr: "|", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=",
+    ast.Eq: "==", ast.NotEq: "!=",
 }  # fmt: skip
 KINDRED = (
-    ("+", "-", "*", "/"), ("//", "%", "*"), ("&", "|"), ("<", "<=", ">", ">="), ("==", "!="),
+    ("+", "-", "*", "/"), ("*", "**"), ("//", "%", "*"), ("&", "|"), ("<", "<=", ">", ">="), ("==", "!="),
     ("exp", "exp2"), ("log", "log2"), ("sqrt", "rsqrt"), ("sin", "cos"), ("floor", "ceil", "round", "rint", "trunc"),
     ("program_id", "num_programs"), ("sigmoid", "tanh"),
     ("maximum", "minimum"), ("max", "min", "sum"), ("amax", "amin"), ("sum", "mean"),
     ("tril", "triu"), ("zeros", "empty", "ones"), ("zeros_like", "empty_like"), ("store", "atomic_add"),
+    ("log", "log1p"), ("exp", "expm1"),
 )  # fmt: skip
 """Operators and functions that get mistaken for each other."""
 _TIGHTNESS: dict[type[ast.AST], int] = {ast.Add: 1, ast.Sub: 1, ast.Mult: 2, ast.Div: 2, ast.FloorDiv: 2, ast.Mod: 2}
@@ -77,7 +79,7 @@ def _bracketed(new: str, part: ast.AST, statement: ast.stmt) -> str:
 
 def _operand(new: str, parent: ast.AST, part: ast.AST) -> str:
     """`new` in brackets if it would bind otherwise than `part` does in `parent`."""
-    node = ast.parse(f"[{new}]", mode="eval").body.elts[0]  # type: ignore[attr-defined]
+    node = ast.parse(f"_[{new}]", mode="eval").body.slice  # type: ignore[attr-defined]
     binds = isinstance(parent, ast.BinOp | ast.UnaryOp | ast.Attribute | ast.Compare)
     binds |= isinstance(parent, ast.Subscript) and part is parent.value
     if isinstance(parent, ast.BinOp) and isinstance(node, ast.BinOp):
@@ -180,7 +182,7 @@ def _negate(node: ast.AST, word: str, text: Text) -> Iterator[Splice]:
 
 
 def _accumulate(node: ast.AST, word: str, text: Text) -> Iterator[Splice]:
-    if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name):
+    if isinstance(node, ast.Assign) and len(node.targets) == 1 and isinstance(node.targets[0], ast.Name):
         name, value = text(node.targets[0]), text(node.value)
         yield node, f"{name} = tl.{word}({name}, {value})" if word.isalpha() else f"{name} {word}= {value}"
 
@@ -199,6 +201,11 @@ def _mask(node: ast.AST, word: str, text: Text) -> Iterator[Splice]:
             yield node, f"{text(node)[:-1].rstrip(', ')}, mask={word}{'' if has_other else ', other=0'})"
         else:
             yield from _term(given, f"& {word}", text)
+
+
+def _flip(node: ast.AST, word: str, text: Text) -> Iterator[Splice]:
+    if isinstance(node, ast.Constant) and isinstance(node.value, bool):
+        yield node, str(not node.value)
 
 
 def _rounding_up(node: ast.AST, word: str, text: Text) -> Iterator[Splice]:
@@ -222,6 +229,7 @@ _KINDS: dict[str, Callable[[ast.AST, str, Text], Iterator[Splice]]] = {
     "where": _where,
     "mask": _mask,
     "cdiv": _rounding_up,
+    "flip": _flip,
 }
 
 

@@ -16,7 +16,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from kassay.locate.equivalence import Nudge
 from kassay.locate.interiors import interior_of
-from kassay.locate.recording import RecordingMode
+from kassay.locate.recording import RecordingMode, is_elementwise
 from kassay.locate.sides import Sides
 from kassay.locate.tape import MOST_BYTES, Tape
 from kassay.results import SourceLine
@@ -36,6 +36,17 @@ def informative(values: NDArray[np.float64]) -> NDArray[np.bool_]:
     return np.isfinite(values) & (values.view(np.int64) & ((1 << 53 - _SIMPLE_BITS) - 1) != 0)
 
 
+def among(sizes: NDArray[np.float64], table: NDArray[np.float64]) -> NDArray[np.bool_]:
+    """`table` is sorted and not empty."""
+    places = np.searchsorted(table, sizes * (1 - _TOLERANCE)).clip(max=table.size - 1)
+    return np.abs(table[places] - sizes) <= _TOLERANCE * sizes
+
+
+def masked(values: NDArray[np.float64], name: str) -> NDArray[np.bool_]:
+    """Where an elementwise op has given what masks fill in. A difference of 0 is a row's maximum, and no mask."""
+    return ((values == 0) & ("sub" not in name and "add" not in name)) | np.isinf(values) | (values < -1e4)
+
+
 @dataclass(eq=False)
 class Print:
     """One tensor that the golden computed."""
@@ -44,8 +55,19 @@ class Print:
     values: NDArray[np.float64]
     """In the tensor's shape."""
     parents: list["Print"]
+    is_elementwise: bool = False
     found: bool = False
     """Whether the custom op had its values too."""
+
+    unused: NDArray[np.bool_] | None = None
+    """The elements that the golden went on to mask."""
+
+    def mask(self, where: NDArray[np.bool_]) -> None:
+        """Mark elements of this, and of what it was made from element by element."""
+        if where.size == self.values.size and (self.unused is None or not self.unused.ravel()[where.ravel()].all()):
+            self.unused = where.reshape(self.values.shape) | (False if self.unused is None else self.unused)
+            for parent in self.parents if self.is_elementwise else ():
+                parent.mask(where)
 
     @cached_property
     def sizes(self) -> NDArray[np.float64]:
@@ -105,16 +127,20 @@ class _FingerprintMode(RecordingMode):
         if not is_copy(call) and self.size <= MOST_BYTES:
             _Decomposing(self).look_inside(call.op, call.args, call.kwargs)
         result = super().evaluate(call)
-        self.note(call.args, call.kwargs, result, copies=is_copy(call))
+        self.note(call, result)
         return result
 
-    def note(self, args: Arguments, kwargs: Keywords, result: Any, *, copies: bool) -> None:
-        self.numbers.update(float(each) for each in (*args, *kwargs.values()) if type(each) in (int, float))
+    def note(self, call: Call, result: Any) -> None:
+        self.numbers.update(float(each) for each in (*call.args, *call.kwargs.values()) if type(each) in (int, float))
+        line, copies = self.stack[0] if self.stack else None, is_copy(call)
         with untraced():
-            parents = [each for tensor in tensors_in(args) for each in self._makers.get(tensor.untyped_storage(), ())]
+            parents = [each for x in tensors_in(call.args) for each in self._makers.get(x.untyped_storage(), ())]
             for tensor in tensors_in(result):
-                made = parents if copies else self._print(tensor, self.stack[0] if self.stack else None, parents)
+                made = parents if copies else self._print(tensor, line, parents, is_elementwise(call.op))
                 self._makers[tensor.untyped_storage()] = list(dict.fromkeys(made))
+                if is_elementwise(call.op) and tensor.dtype is torch.float64 and self.size <= MOST_BYTES:
+                    for parent in parents if (gone := masked(tensor.detach().numpy(), call.op.name)).any() else ():
+                        parent.mask(np.asarray(gone))
 
     def _note_inputs(self, tensors: Iterable[Tensor]) -> None:
         with untraced():
@@ -122,11 +148,13 @@ class _FingerprintMode(RecordingMode):
                 if (storage := tensor.untyped_storage()) not in self._makers and tensor.dtype is torch.float64:
                     self._makers[storage] = self._print(tensor.as_strided((storage.nbytes() // 8,), (1,), 0), None, [])
 
-    def _print(self, tensor: Tensor, line: SourceLine | None, parents: list[Print]) -> list[Print]:
+    def _print(
+        self, tensor: Tensor, line: SourceLine | None, parents: list[Print], elementwise: bool = False
+    ) -> list[Print]:
         self.size += 32 * tensor.numel()  # The values, their sizes, and those sorted, with their owners.
         if tensor.dtype is not torch.float64 or self.size > MOST_BYTES:
             return parents
-        self.prints.append(Print(line, np.atleast_1d(tensor.detach().numpy()).copy(), parents))
+        self.prints.append(Print(line, np.atleast_1d(tensor.detach().numpy()).copy(), parents, elementwise))
         return self.prints[-1:]
 
 
@@ -147,12 +175,11 @@ class _Decomposing(OpMode):
         self._open.discard(op)
 
     def handle(self, op: Op, args: Arguments, kwargs: Keywords) -> Any:
-        copies = is_copy(Call(op, args, kwargs, [], ()))
-        if not copies:
+        if not is_copy(call := Call(op, args, kwargs, [], ())):
             self.look_inside(op, args, kwargs)
         result = op.overload(*args, **kwargs)
         if op.route is Route.COMPUTE:
-            self._owner.note(args, kwargs, result, copies=copies)
+            self._owner.note(call, result)
         return result
 
 
@@ -176,8 +203,7 @@ class Pool:
         """`values` are all that the custom op had, sorted magnitudes."""
         for each in self.prints:
             sample = each.sizes[:: max(each.sizes.size // _SAMPLE, 1)]
-            places = np.searchsorted(values, sample * (1 - _TOLERANCE)).clip(max=values.size - 1)
-            each.found = not sample.size or np.isclose(values[places], sample, _TOLERANCE, 0).mean() > 0.9
+            each.found = not sample.size or bool(among(sample, values).mean() > 0.9)
 
     def has_scaled(self, values: NDArray[np.float64]) -> bool:
         """Whether these are the golden's values but for a constant factor, or their reciprocals."""

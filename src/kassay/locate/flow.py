@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kassay.locate.fingerprints import Pool, Print, informative
+from kassay.locate.fingerprints import Pool, Print, informative, masked
 from kassay.locate.tape import Cells, Site, Step, Storage, Tape
 
 Marks = NDArray[np.uint8]
@@ -30,6 +30,11 @@ class Evidence:
     strange: int = 0
     """Live ones that did not agree, on the way to a wrong result."""
     marks: int = 0
+    has_nan: bool = False
+    masks: bool = False
+    """Whether it put a mask's fill in the place of some values."""
+    used: list[NDArray[np.float64]] = field(default_factory=list)
+    """The live values that the golden has."""
     is_scaled: bool = False
     """Whether its values are the golden's but for a constant factor, or a factor or an offset of each row."""
     prints: Counter[Print] = field(default_factory=Counter)
@@ -165,6 +170,7 @@ class _Walk:
             evidence.agreed += int(agreed.sum())
             evidence.strange += int(strange.sum())
             evidence.prints.update(self._prints[owner] for owner in owners[live & matched][:2])
+            evidence.used.append(step.values[live & matched])
             if strange.any():
                 self._samples[step.site].append(step.values[strange][:16])
                 if step.shape:
@@ -179,6 +185,7 @@ class _Walk:
         assert step.values is not None
         if np.isfinite(step.values).all():
             return
+        self._evidence[step.site].has_nan |= bool((np.isnan(step.values) & feeding).any())
         given = [each.values for each in _valued_inputs(step)]
         if (np.isnan(step.values) & feeding).any() and not any(np.isnan(each).any() for each in given):
             self._flow.invalid = step
@@ -189,6 +196,16 @@ class _Walk:
         if step.rule == "read":
             self._read(step.detail, marks, step.site)
             marks = marks * ~step.detail.active if step.inputs else marks
+        elif step.rule in ("each", "select") and step.values is not None:
+            gone = masked(step.values, name := step.site.name)
+            is_gate = (
+                step.rule == "select" or "masked" in name or (None in step.inputs and ("add" in name or "mul" in name))
+            )
+            self._evidence[step.site].masks |= is_gate and any(
+                each.values.shape == gone.shape and informative(each.values)[gone].any()
+                for each in _valued_inputs(step)
+            )
+            marks = np.where(gone, marks & ~LIVE, marks)
         for position, source in enumerate(step.inputs):
             if source is not None:
                 passed = np.broadcast_to(

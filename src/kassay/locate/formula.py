@@ -14,11 +14,12 @@ from kassay.locate.equivalence import Nudge, Observation
 from kassay.locate.fingerprints import Pool, Reference
 from kassay.locate.flow import follow
 from kassay.locate.gaps import Goal
+from kassay.locate.oddities import rank_source
 from kassay.locate.patching import Patcher
 from kassay.locate.ranking import (
     rank_accesses,
     rank_constants,
-    rank_loose_ends,
+    rank_masks,
     rank_values,
 )
 from kassay.locate.reading import ReadingMode
@@ -85,9 +86,10 @@ def locate_formula(
         remarks |= remarks_on(flow, pool)
         if any(not np.isfinite(seen.values[name][wrong]).all() for name, wrong in misses.items()):
             remarks |= first_non_finite(flow, scores)
+        remarks |= rank_masks(scores, flow)
         if not any(wrong.any() for wrong in misses.values()):
             rank_accesses(scores, named)
-    remarks = rank_loose_ends(scores) | remarks
+    oddities = rank_source(scores)
 
     limited = replace(sides, launch_seconds=_LAUNCH_SECONDS)
 
@@ -105,8 +107,9 @@ def locate_formula(
     found = repair.search(candidates)
     edit = repair.spell(found[0]) if found else None
     cured = tuple(edit.line if edit and each is found[0] else each.line for each in found)
-    ranked = tuple(dict.fromkeys((*cured, *repair.helped[:1], *scores.lines())))
-    remarks = {line: text for line, text in remarks.items() if line in ranked[:3] or "never" not in text}
+    lines = list(scores.lines())
+    ranked = tuple(dict.fromkeys((*cured, *lines[:1], *repair.helped[:1], *lines)))
+    remarks |= {line: text for line, text in oddities.items() if line in ranked[:3]}
     return Location(ranked=ranked, cured=cured, remarks=remarks, edit=edit)
 
 

@@ -1,10 +1,10 @@
 """Run the user's functions with one line edited. Their files are never touched."""
 
-import ast
 import gc
 import linecache
 import sys
 import warnings
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
@@ -22,12 +22,15 @@ class Inapplicable(Exception):
 class Patcher:
     @cached_property
     def _objects(self) -> list[object]:
-        gc.unfreeze()  # Frozen objects are not listed.
         return gc.get_objects()
 
     @cached_property
-    def _functions(self) -> list[FunctionType]:
-        return [each for each in self._objects if type(each) is FunctionType]
+    def _functions(self) -> dict[SourceLine, list[FunctionType]]:
+        functions = defaultdict(list)
+        for each in self._objects:
+            if type(each) is FunctionType:
+                functions[_start_of(each.__code__)].append(each)
+        return functions
 
     @cached_property
     def _kernels(self) -> list[Any]:
@@ -59,12 +62,11 @@ class Patcher:
         lines[edit.line.line - 1] = edit.new + "\n"
         try:
             with warnings.catch_warnings(action="ignore"):
-                module = compile(ast.parse("".join(lines)), start.file, "exec", dont_inherit=True)
+                module = compile("".join(lines), start.file, "exec", dont_inherit=True)
         except SyntaxError:
             raise Inapplicable from None
         code = next((each for each in _codes(module) if _start_of(each) == start and each is not module), None)
-        alive = [each for each in self._functions if each.__code__.co_firstlineno == start.line]
-        alive = [each for each in alive if code and _start_of(each.__code__) == start and each.__name__ == code.co_name]
+        alive = [each for each in self._functions[start] if code and each.__code__.co_name == code.co_name]
         if code is None or not alive or any(each.__code__.co_freevars != code.co_freevars for each in alive):
             raise Inapplicable
         for function in alive:

@@ -50,13 +50,13 @@ class Probe:
 
 
 class Switchboard(Rewriter):
-    """The kernel with one more argument: the number of the probe to apply, or -1."""
+    """The kernel with one more argument: the number of the probes to apply."""
 
-    def __init__(self, kernel: Kernel, probes: Sequence[Probe]) -> None:
+    def __init__(self, kernel: Kernel, probes: Sequence[tuple[int, Probe]]) -> None:
         super().__init__(kernel)
         self._switch = self.add_argument()
         self._probes: dict[Op, list[tuple[int, Probe]]] = defaultdict(list)
-        for number, probe in enumerate(probes):
+        for number, probe in probes:
             self._probes[probe.op].append((number, probe))
 
     def visit(self, op: Op) -> None:
@@ -132,9 +132,11 @@ class _Finder:
                 yield from self._on_result(op, op.results[0], carried.get(op.results[0]))
             if op.name == "tt.broadcast" and len(shape := op.results[0].type.shape) == 2 and shape[0] == shape[1]:
                 yield Probe(op, None, _calling("tt.trans", order=(1, 0)), Change("swap"), 0.7)
-            for region in op.regions if op.name.startswith("scf.") else ():
+            for region in (
+                each for each in op.regions if op.name.startswith("scf.") or any(x.line != op.line for x in each.ops)
+            ):
                 loops = dict(zip(region.results, region.arguments[1:], strict=True)) if op.name == "scf.for" else {}
-                yield from self.in_block(region, scope | recent, loops)
+                yield from self.in_block(region, scope | recent if op.name.startswith("scf.") else {}, loops)
             recent |= {value.name: value for value in op.results if value.name}
 
     def _fitting(self, type: Type) -> Iterator[_Operand]:
@@ -235,7 +237,10 @@ class _Finder:
         if not is_float(result):
             yield from self._shifts(None, 0.25)
         yield from self._terms(None, result.type, "*+-/", 0.04)
-        if (earlier := carried or self._scope.get(result.name)) is not None and earlier.type == result.type:
+        if (earlier := carried or self._scope.get(result.name)) is not None and earlier.type in (
+            result.type,
+            Type(result.type.element),
+        ):
             for symbol in ("+", "*", "-", "maximum"):
                 odds = (0.5 if symbol == "+" else 0.25) * (1.0 if earlier in self._used else _UNUSED)
                 make = _combining(table[symbol], _Operand("", earlier, 1), swapped=True)

@@ -1,12 +1,13 @@
 """Turn each kind of evidence into scores."""
 
-import ast
 import math
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 
-from kassay.locate import source
-from kassay.locate.fingerprints import Pool
+import numpy as np
+
+from kassay.engine.ir import Kernel
+from kassay.locate.fingerprints import Pool, Print, among, informative
 from kassay.locate.flow import SUSPECT, WRONG, Evidence, Flow
 from kassay.locate.scores import Scores
 from kassay.locate.tape import Site
@@ -16,7 +17,7 @@ from kassay.results import SourceLine
 _LATER = 0.7
 """Each line of strange values that comes before a site makes it this much less likely to be the cause."""
 _BEHIND_A_MATCH = 0.15
-_ANY_LINE = 0.05
+_FEW = 16
 _RARELY = 0.03
 """A site that agrees with the golden less often than this does so by chance."""
 
@@ -79,9 +80,45 @@ def rank_values(scores: Scores, flow: Flow) -> None:
             scores.blame_launch(site.kernel, None, 1.25)
 
 
+def rank_masks(scores: Scores, flow: Flow) -> dict[SourceLine, str]:
+    """A wrong mask or bound makes no strange value. It loses values that the golden uses, or keeps those that it masks.
+
+    The result is the remarks on such lines.
+    """
+    solid: dict[tuple[Kernel | None, Print], list[Site]] = defaultdict(list)
+    for site, seen in flow.evidence.items():
+        if seen.matched >= max(0.98 * seen.live, _FEW) and seen.marks & WRONG and site.stack and not seen.has_nan:
+            solid[site.kernel, seen.prints.most_common(1)[0][0]].append(site)
+    remarks: dict[SourceLine, str] = {}
+    leads: list[tuple[Site, bool]] = []
+    for (kernel, known), sites in solid.items():
+        here = [site for site in flow.evidence if site.kernel is kernel]
+        used = np.unique(np.abs(np.concatenate([each for site in here for each in flow.evidence[site].used])))
+        telling = informative(known.values)
+        is_used = among(np.abs(known.values[telling]), used)
+        is_masked = np.zeros_like(is_used) if known.unused is None else known.unused[telling]
+        lost, kept = int((~is_used & ~is_masked).sum()), int((is_used & is_masked).sum())
+        maskers = [site for site in here[here.index(sites[0]) :] if flow.evidence[site].masks and site.stack]
+        # An online softmax has only a few of the golden's weights, and they match.
+        if known.line is not None and (kept or (lost and sum(flow.evidence[x].live for x in sites) > lost / 20)):
+            culprit = next(iter(maskers), sites[-1])
+            verb = "keeps" if kept > lost else "drops" if maskers else "lacks"
+            words = f"{verb} {max(lost, kept):,} values that the golden {'masks' if kept > lost else 'uses'}"
+            remarks.setdefault(culprit.stack[0], words)
+            leads.append((culprit, bool(lost)))
+            break
+    if leads:
+        scores.scale(0.7)
+    for site, is_short in leads:
+        scores.blame(site, 1.0 if flow.evidence[site].masks else 0.5, 1.0)
+        if is_short and site.op is not None and site.kernel is not None:
+            scores.blame_op(site.kernel, site.op, 0.0, 0.9, with_bounds=True)
+    return remarks
+
+
 def _only_moves(site: Site) -> bool:
     if site.op is None or site.computes:
-        return site.allocates
+        return site.allocates or not site.name
     return site.op.name.startswith(("tt.", "arith.ext")) and site.op.name not in (*MEMORY_OPS, "tt.reduce")
 
 
@@ -108,36 +145,3 @@ def rank_constants(scores: Scores, pool: Pool) -> None:
     for op, score in scores.ops.items():
         if is_foreign(op.attributes.get("exact")):
             scores.ops[op] = 2 * score
-
-
-def rank_loose_ends(scores: Scores) -> dict[SourceLine, str]:
-    """Score what is computed and never used, and the lines that nothing else has. Gives the remarks on them."""
-    remarks = {}
-    for kernel, structure in scores.structures.items():
-        for op in kernel.body.walk():
-            scores.ops[op] = max(scores.ops[op], _ANY_LINE)
-            names = [value.name for value in op.results if value not in structure.used]
-            is_loose = len(op.results) == len(names) == 1 and op.name not in ("arith.constant", "tt.atomic_rmw")
-            if is_loose and _assigns(op.line, names[0]):
-                scores.ops[op] = max(scores.ops[op], 0.85)
-                remarks[op.line] = f"{names[0]} is never used"
-    for line in scores.tape.variables:
-        function = source.function_at(line)
-        for statement in ast.walk(function) if function else ():
-            if isinstance(statement, ast.stmt) and not isinstance(statement, source.Function | ast.Pass):
-                each = SourceLine(line.file, statement.lineno)
-                scores.host[each] = max(scores.host[each], _ANY_LINE * (2 if isinstance(statement, ast.Return) else 1))
-    return remarks
-
-
-def _assigns(line: SourceLine, name: str) -> bool:
-    """Triton's front end leaves unused values of its own, which have the line's name too."""
-    statement, function = source.statement_at(line), source.function_at(line)
-    if not isinstance(statement, ast.Assign | ast.AugAssign) or function is None:
-        return False
-    later = [each for each in ast.walk(function) if isinstance(each, ast.Name) and each.id == name]
-    later = [each for each in later if each.lineno > (statement.end_lineno or 0)]
-    first = min((each.lineno for each in later), default=0)
-    is_read = any(each.lineno == first and isinstance(each.ctx, ast.Load) for each in later)
-    is_updated = bool(first) and isinstance(source.statement_at(SourceLine(line.file, first)), ast.AugAssign)
-    return name in source.names_in(source.own_nodes(statement), ast.Store) and not (is_read or is_updated)

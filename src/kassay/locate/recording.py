@@ -22,7 +22,7 @@ from kassay.tracing.ops import Op, Route
 _CALLERS = ("kassay.judge.", "kassay.locate.sides")
 _REDUCTIONS = ("sum", "mean", "amax", "amin", "max", "min", "argmax", "argmin", "var", "std", "logsumexp", "prod")
 _FILLS = ("zero", "fill", "zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full")
-_IN_PLACE_ORDER = ("_to_copy", "clone", "copy", "tril", "triu")
+_IN_PLACE_ORDER = ("_to_copy", "clone", "copy", "tril", "triu", "masked_fill")
 """Not tagged as pointwise, but each element of the result comes from the same one of the operand."""
 
 
@@ -107,8 +107,8 @@ class Recording(Lined):
             self.tape.size += MOST_BYTES + 1
             return
         computes = bool(operands) and op.name not in COPYING and any(each.is_floating_point() for each in results)
-        site = self._sites.setdefault((self.stack, op), Site(self.stack, computes, allocates=not operands))
-        reading = self._sites.setdefault((self.stack, op, "read"), Site(self.stack))
+        site = self._sites.setdefault((self.stack, op), Site(self.stack, op.name, computes, allocates=not operands))
+        reading, writing = (self._sites.setdefault((self.stack, op, x), Site(self.stack)) for x in ("read", "write"))
         inputs: list[Step | None] = [
             self.tape.add(Step(reading, "read", tuple(each.shape), [], Cells.of(each))) for each in operands
         ]
@@ -116,7 +116,7 @@ class Recording(Lined):
             shape, (rule, detail) = tuple(tensor.shape), _rule(op, args, operands)
             values = self.tensor_values(tensor) if tensor.is_floating_point() and operands else None
             step = self.tape.add(Step(site, rule, shape, inputs, detail, values))
-            self.tape.add(Step(site if not operands else reading, "write", shape, [step], Cells.of(tensor)))
+            self.tape.add(Step(writing if operands else site, "write", shape, [step], Cells.of(tensor)))
 
     def _hold(self, values: Sequence[Any]) -> None:
         self.tape.tensors += tensors_in(list(values))
@@ -126,7 +126,7 @@ class Recording(Lined):
         for frame in frames:
             line = SourceLine(frame.f_code.co_filename, frame.f_lineno)
             if line not in self.tape.variables:
-                used = {name: frame.f_globals.get(name) for name in frame.f_code.co_names} | dict(frame.f_locals)
+                used = frame.f_globals | dict(frame.f_locals)
                 self.tape.variables[line] = {
                     name: type(value) for name, value in used.items() if type(value) in (int, float, Tensor)
                 }
@@ -140,10 +140,14 @@ def _is_plain(tensor: Tensor) -> bool:
     return tensor.layout is torch.strided and not (tensor.is_meta or tensor.is_nested or tensor.is_complex())
 
 
+def is_elementwise(op: Op) -> bool:
+    return torch.Tag.pointwise in op.overload.tags or op.name in _IN_PLACE_ORDER
+
+
 def _rule(op: Op, args: Arguments, operands: Sequence[Tensor]) -> tuple[str, Any]:
     if op.name == "where" and len(operands) == 3:
         return "select", operands[0].numpy() != 0
-    if torch.Tag.pointwise in op.overload.tags or op.name in _IN_PLACE_ORDER:
+    if is_elementwise(op):
         return "each", None
     if MATMULS.get(op.name) == 0 and all(each.dim() > 1 for each in operands):
         return "dot", None

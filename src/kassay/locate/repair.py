@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
@@ -11,7 +11,7 @@ from kassay.errors import KernelError
 from kassay.locate.candidates import Candidate
 from kassay.locate.edits import edits
 from kassay.locate.patching import Inapplicable, Patcher
-from kassay.locate.probes import Probe, Switchboard
+from kassay.locate.probes import Switchboard
 from kassay.locate.reading import ReadingMode
 from kassay.results import Edit, SourceLine
 
@@ -19,31 +19,31 @@ _BATCHES = (150, 250, 400, 800)
 """Each is one compilation of each kernel that it touches."""
 _AFTER_A_CURE = 0.4
 """The search goes on while the odds are this share of the cure's, since another line may cure it as well."""
+_BLOCK_SIZES = {2**power for power in range(2, 21)}
 _SPELLINGS = 8
-_NEW_KERNELS = 5
+_NEW_KERNELS = 6
 """So many edits to the source may need a kernel compiled, which takes as long as fifty other trials."""
 
 Shortfall = Callable[[ReadingMode], float]
 """Runs the op under a mode, and counts the wrong elements."""
-_Boards = dict[Kernel, tuple[Kernel, list[Probe]]]
 
 
 class _Switched(ReadingMode):
-    def __init__(self, kernel: Kernel, board: Kernel, number: int) -> None:
+    def __init__(self, boards: Mapping[Kernel, Kernel], number: int) -> None:
         super().__init__()
-        self._kernel, self._board, self._chosen = kernel, board, number
+        self._boards, self._chosen = boards, number
 
     def rewrite_launch(self, kernel: Kernel, arguments: Sequence[Any]) -> tuple[Kernel, Sequence[Any]]:
         whole, numbers = super().rewrite_launch(kernel.whole, arguments)
-        if whole is self._kernel:
-            return self._board, [*numbers, self._chosen]
+        if whole in self._boards:
+            return self._boards[whole], [*numbers, self._chosen]
         return super().rewrite_launch(kernel, arguments)
 
 
 class _Rationed(ReadingMode):
-    """Refuses to compile once `known` has grown to `most` kernels, and refuses larger blocks than the `originals` have.
+    """Refuses to compile once `known` has grown to `most` kernels, and refuses blocks much unlike the `originals`'.
 
-    One block that holds everything hides most faults of loops and masks, and cures none.
+    One block that holds everything, or a block for each element, hides most faults of loops and masks and cures none.
     """
 
     def __init__(self, originals: Collection[Kernel], known: set[str], most: float) -> None:
@@ -52,9 +52,11 @@ class _Rationed(ReadingMode):
 
     def rewrite_launch(self, kernel: Kernel, arguments: Sequence[Any]) -> tuple[Kernel, Sequence[Any]]:
         before = [each.constants for each in self._originals if each.line == kernel.line]
-        sizes = ((name, size) for name, size in kernel.constants.items() if isinstance(size, int) and size > 4)
-        grown = before and any(all(size > each.get(name, size) for each in before) for name, size in sizes)
-        if grown or (kernel.digest not in self._known and len(self._known) >= self._most):
+        blocks = [{name: size for name, size in each.items() if size in _BLOCK_SIZES} for each in before]
+        is_like = (
+            all(size / 2 <= kernel.constants.get(name, size) <= size for name, size in x.items()) for x in blocks
+        )
+        if (before and not any(is_like)) or (kernel.digest not in self._known and len(self._known) >= self._most):
             raise KernelError.unsupported(kernel.line, "an edit that is not worth trying")
         self._known.add(kernel.digest)
         return super().rewrite_launch(kernel, arguments)
@@ -79,12 +81,12 @@ class Repair:
         found: dict[SourceLine, Candidate] = {}
         for size in _BATCHES:
             batch, waiting = waiting[:size], waiting[size:]
-            boards: _Boards = {}
-            for candidate in batch:
+            boards: dict[Kernel, Kernel] = {}
+            for number, candidate in enumerate(batch):
                 least = _AFTER_A_CURE * max((each.odds for each in found.values()), default=0.0)
                 if time.process_time() > self._deadline or candidate.odds < least:
                     return list(found.values())
-                left = math.inf if candidate.line in found else self._try(candidate, batch, boards)
+                left = math.inf if candidate.line in found else self._try(number, batch, boards)
                 if not left:
                     found[candidate.line] = candidate
                 elif left < self._least < math.inf:
@@ -95,22 +97,22 @@ class Repair:
 
     def spell(self, cure: Candidate) -> Edit | None:
         """The edit to the source that does what a candidate does."""
-        if cure.probe is None:
+        if not cure.probes:
             return cure.edit
-        for edit in islice(edits(cure.line, cure.probe.change), _SPELLINGS):
+        for edit in islice(edits(cure.line, cure.probes[0][1].change), _SPELLINGS):
             if time.process_time() < self._deadline + 0.7 and not self._edited(edit, math.inf):
                 return edit
         return None
 
-    def _try(self, candidate: Candidate, batch: list[Candidate], boards: _Boards) -> float:
+    def _try(self, number: int, batch: list[Candidate], boards: dict[Kernel, Kernel]) -> float:
+        candidate = batch[number]
         if candidate.edit is not None:
             return self._edited(candidate.edit, self._most)
-        assert candidate.kernel is not None and candidate.probe is not None
-        if (kernel := candidate.kernel) not in boards:
-            probes = [each.probe for each in batch if each.probe is not None and each.kernel is kernel]
-            boards[kernel] = Switchboard(kernel, probes).build(), probes
-        board, probes = boards[kernel]
-        return self._shortfall(_Switched(kernel, board, probes.index(candidate.probe)))
+        kernels = {kernel for kernel, _ in candidate.probes}
+        for kernel in kernels - boards.keys():
+            probes = [(n, probe) for n, each in enumerate(batch) for owner, probe in each.probes if owner is kernel]
+            boards[kernel] = Switchboard(kernel, probes).build()
+        return self._shortfall(_Switched({kernel: boards[kernel] for kernel in kernels}, number))
 
     def _edited(self, edit: Edit, most_kernels: float) -> float:
         try:

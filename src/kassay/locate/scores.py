@@ -2,6 +2,7 @@
 
 import ast
 from collections import defaultdict
+from typing import Any
 
 from kassay.engine.accesses import Accesses
 from kassay.engine.ir import Kernel, Op, Value
@@ -20,8 +21,8 @@ class Scores:
     def __init__(self, tape: Tape) -> None:
         self.ops: dict[Op, float] = defaultdict(float)
         self.host: dict[SourceLine, float] = defaultdict(float)
-        self.calls: dict[SourceLine, float] = defaultdict(float)
-        """The lines of kernels that call a function of the user's."""
+        self.silent: dict[SourceLine, float] = defaultdict(float)
+        """Lines of kernels that may leave no op of their own, such as a call of a function."""
         self.arguments: dict[tuple[Kernel, Value], float] = defaultdict(float)
         self.tape = tape
         self._cleared: set[Op] = set()
@@ -30,11 +31,12 @@ class Scores:
 
     def lines(self) -> dict[SourceLine, float]:
         """The likeliest first, and one for each statement."""
+        definitions = {kernel.line for kernel in self.tape.launches}  # Where ops with no line of their own stand.
         best: dict[SourceLine, tuple[float, SourceLine]] = {}
         for line, score in (
-            *((op.line, score) for op, score in self.ops.items()),
+            *((op.line, score) for op, score in self.ops.items() if op.line not in definitions),
             *self.host.items(),
-            *self.calls.items(),
+            *self.silent.items(),
         ):
             start = source.start_of(line)
             best[start] = max(best.get(start, (0.0, line)), (score, line))
@@ -48,10 +50,12 @@ class Scores:
             self.host[site.stack[0]] = max(self.host[site.stack[0]], own)
             self._blame_names(source.statement_at(site.stack[0]), site.stack, feeding * _FURTHER)
 
-    def blame_op(self, kernel: Kernel, op: Op, own: float, feeding: float) -> None:
+    def blame_op(self, kernel: Kernel, op: Op, own: float, feeding: float, *, with_bounds: bool = False) -> None:
         structure = self.structures[kernel]
         self._raise(op, own)
-        pending = [(value, op.line, feeding) for value in structure.deciding(op)]
+        for inner in op.regions[0].walk() if op.name in ("tt.reduce", "tt.scan") else ():
+            self._raise(inner, own * 0.98)
+        pending = [(value, op.line, feeding) for value in structure.deciding(op, with_bounds)]
         reached: dict[Value, float] = {}
         while pending:
             value, line, score = pending.pop()
@@ -69,6 +73,12 @@ class Scores:
                 self.blame_launch(kernel, None, score * 0.6)
             pending += [(each, maker.line, score) for each in structure.behind(value)]
 
+    def scale(self, factor: float) -> None:
+        """Make all that has been blamed so far less likely."""
+        tables: tuple[dict[Any, float], ...] = (self.ops, self.host, self.silent, self.arguments)
+        for table in tables:
+            table.update({key: score * factor for key, score in table.items()})
+
     def clear(self, kernel: Kernel, address: Value) -> None:
         """What also makes a right address is less likely to be wrong. Call it before any blame."""
         structure, reached = self.structures[kernel], [address]
@@ -80,7 +90,7 @@ class Scores:
     def _raise(self, op: Op, score: float) -> None:
         self.ops[op] = max(self.ops[op], score)
         for line in op.callers:
-            self.calls[line] = max(self.calls[line], score * 0.75)
+            self.silent[line] = max(self.silent[line], score * 0.75)
 
     def blame_launch(self, kernel: Kernel, parameter: str | None, score: float) -> None:
         """Score what launches pass for a parameter, or with None their grids."""
@@ -100,7 +110,9 @@ class Scores:
                 self.host[default] = max(self.host[default], score * 0.95)
             for each in found:
                 statement = source.statement_at(each[0])
-                if (own := score * (1.0 if _calculates(statement) else 0.5)) > self.host[each[0]]:
+                # A constant of the module most likely serves the golden too.
+                plainness = 0.4 if source.function_at(each[0]) is None else 1.0 if _calculates(statement) else 0.5
+                if (own := score * plainness) > self.host[each[0]]:
                     self.host[each[0]] = own
                     self._blame_names(statement, each, score * _FURTHER)
 
@@ -130,10 +142,10 @@ class Structure:
             for inner in (inner for region in op.regions for inner in region.ops):
                 self._guards[inner] = [*self._guards[op], *_bounds(op)]
 
-    def deciding(self, op: Op) -> list[Value]:
+    def deciding(self, op: Op, with_bounds: bool) -> list[Value]:
         if op.name.startswith("scf."):
             return [*_bounds(op), *op.operands]
-        return [*op.operands, *(self._guards[op] if MEMORY_OPS.get(op.name, "read") != "read" else ())]
+        return [*op.operands, *(self._guards[op] if with_bounds or MEMORY_OPS.get(op.name, "read") != "read" else ())]
 
     def behind(self, value: Value) -> list[Value]:
         return [*self._sources[value], *_bounds(self.makers[value])]

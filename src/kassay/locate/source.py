@@ -93,16 +93,17 @@ def assignments(name: str, line: SourceLine) -> list[SourceLine]:
     """The statements that may have given a name the value that it has on a line."""
     around = [each for each in enclosing(line) if isinstance(each, ast.ClassDef if "." in name else Function)]
     for scope in (*reversed(around), tree_of(line.file)):
-        statements = scope.body if isinstance(scope, ast.Module) else ast.walk(scope)
-        found = [
-            SourceLine(line.file, each.lineno)
-            for each in statements
-            if isinstance(each, ast.stmt) and name in names_in(own_nodes(each), ast.Store)
-        ]
+        found = [SourceLine(line.file, number) for number, names in _stores(scope) if name in names]
         if found or is_parameter(name, line):
             is_local = isinstance(scope, Function)
             return [each for each in found if each.line < line.line or not is_local]
     return []
+
+
+@lru_cache(maxsize=256)
+def _stores(scope: ast.AST) -> list[tuple[int, set[str]]]:
+    nodes = scope.body if isinstance(scope, ast.Module) else ast.walk(scope)
+    return [(each.lineno, names_in(own_nodes(each), ast.Store)) for each in nodes if isinstance(each, ast.stmt)]
 
 
 def is_parameter(name: str, line: SourceLine) -> bool:

@@ -29,6 +29,7 @@ class Site:
 
     stack: Stack
     """For a kernel's op, its line alone. It is empty for an op of kassay's own."""
+    name: str = ""
     computes: bool = False
     """Whether it makes new numbers. Other ops move, choose or compare them."""
     op: Op | None = None

@@ -98,7 +98,7 @@ class Tap(Rewriter):
             program.handed = []
 
     def visit(self, op: Op) -> None:
-        site = Site((op.line,), computes(op), op, self.kernel)
+        site = Site((op.line,), op.name, computes(op), op, self.kernel)
         if op.name.startswith("scf."):
             self._hand_over(partial(_carry, op, op.operands[3:] if op.name == "scf.for" else op.operands))
             self.copy(op)

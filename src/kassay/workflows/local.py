@@ -1,5 +1,6 @@
 """Run an operator's cases in this process."""
 
+import gc
 import hashlib
 import reprlib
 import sys
@@ -126,7 +127,8 @@ class LocalExaminer:
         sides = _sides(trial)
         search = Search(seconds=inquest.seconds, on_host=self._is_disposable, patcher=patcher)
         try:
-            explained = explain(finding, sides, lambda: trial.oracle(sides.values), search)
+            with _no_collections():
+                explained = explain(finding, sides, lambda: trial.oracle(sides.values), search)
         except CaseFailed:
             return finding
         if explained.edit is not None:
@@ -166,6 +168,18 @@ def _sides(trial: Trial) -> Sides:
     assert values is not None
     operator = replace(trial.rig.operator, gradients=trial.compares_gradients)
     return Sides(replace(trial.rig, operator=operator), trial.case, values, trial.seed)
+
+
+@contextmanager
+def _no_collections() -> Iterator[None]:
+    """Compiling makes many objects, and each full collection that they set off takes as long as fifty trials."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 @contextmanager
