@@ -194,11 +194,11 @@ def test_a_large_case_is_shrunk_first(check, marked):
 
 
 def test_a_file_with_a_bom_crlf_and_chinese_text_is_edited_at_the_right_place(check, check_path, operator_path, marked):
-    check(planted(NORM, "variance + eps", "variance - eps").replace("out = centred", '_ = "方差"; out = centred'))
+    check(planted(NORM, "epsilon = 1e-5", 'epsilon = {"方差": 1e-6}["方差"]'))
     operator_path.write_bytes(operator_path.read_text().replace("\n", "\r\n").encode("utf-8-sig"))
     result = check_path(operator_path)
     assert first_line(result) == marked()
-    assert '"方差"; out = centred * tl.rsqrt(variance + eps)' in result.findings[0].edit.new
+    assert 'epsilon = {"方差": 1e-05}["方差"]' in result.findings[0].edit.new
 
 
 def test_the_api_names_the_line_and_runs_no_edited_host_code():

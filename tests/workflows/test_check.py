@@ -60,7 +60,8 @@ def test_a_faulty_kernel_is_caught_and_located(check_path, name):
 
 
 @pytest.mark.parametrize(
-    ("name", "verdict"), [("softmax", "passed"), ("row_max_fragile", "fragile"), ("axpy_unsafe", "unsafe")]
+    ("name", "verdict"),
+    [("softmax", "passed"), ("row_max_fragile", "fragile"), ("axpy_unsafe", "unsafe"), ("layer_norm_wrong", "wrong")],
 )
 def test_an_example_is_what_it_says(check_path, name, verdict):
     assert check_path(CASES.parents[1] / "examples" / f"{name}.py").verdict == verdict

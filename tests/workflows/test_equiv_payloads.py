@@ -105,6 +105,19 @@ def test_a_missed_rescale_is_different(equiv, write):
     assert result.findings[0].repeat.endswith("--arithmetic fpsan")
 
 
+def test_a_missed_rescale_is_located(equiv, write):
+    path = write("online(xs, vs, True)", ATTEND)
+    path.write_text(path.read_text().replace("(mixed * fade if RESCALE else mixed)", "mixed"))
+    first = equiv(path).findings[0].suspects[0]
+    assert path.read_text().splitlines()[first.line - 1].strip() == "mixed = mixed + tl.sum(weights * v)"
+
+
+def test_the_first_line_where_payloads_part_is_named_for_a_missing_identity(equiv, write, marked):
+    finding = equiv(write("(x * v + x * v) * x", "2 * (x * v) * x")).findings[0]
+    assert (finding.kind, [finding.suspects[0].line]) == ("missing-identity", marked())
+    assert any(each.text.startswith("first payload that differs") for each in finding.remarks)
+
+
 def test_split_k_through_atomics_is_a_plain_sum(equiv, write):
     assert equiv(write(golden="(x * v).sum(0)", more=SPLIT_K)).answer == "same"
 
@@ -156,7 +169,7 @@ def test_a_right_rewrite_with_other_payloads_is_undecided_with_the_identity(
     finding = result.findings[0]
     assert (result.answer, result.exit_code, finding.kind) == ("undecided", 3, "missing-identity")
     assert words in finding.message.splitlines()[1]
-    assert [line.line for line in finding.suspects] == marked()
+    assert [line.line for line in finding.suspects[:1]] == marked()
 
 
 @pytest.mark.parametrize(

@@ -130,7 +130,9 @@ def _value(node: ast.AST, word: str, text: Text) -> Iterator[Splice]:
 
 
 def _literal(node: ast.AST, word: str, text: Text) -> Iterator[Splice]:
-    if isinstance(node, ast.Constant) and type(node.value) is type(ast.literal_eval(word)):
+    # The integers are axes. A chunk of one element would hide most faults.
+    is_like = isinstance(node, ast.Constant) and type(node.value) is type(ast.literal_eval(word))
+    if is_like and (not word.isdigit() or text(node) in ("0", "1", "2", "3")):
         yield node, word
 
 

@@ -42,7 +42,9 @@ class Gap:
         score = np.where(where, self.size / np.maximum(self.scale, np.finfo(float).tiny) + 1, 0)
         index = np.unravel_index(int(score.argmax()), score.shape)
         place = f"[{', '.join(str(int(each)) for each in index)}]" if index else ""
-        return f"{self.name}{place} is {self.first[index]:.15g} against {self.second[index]:.15g}"
+        pair = float(self.first[index]), float(self.second[index])
+        digits = next((n for n in range(4, 15) if f"{pair[0]:.{n}g}" != f"{pair[1]:.{n}g}"), 15) + 2
+        return f"{self.name}{place} is {pair[0]:.{digits}g} against {pair[1]:.{digits}g}"
 
     def count(self, where: Mask) -> str:
         return f"{int(where.sum()):,} of {where.size:,} elements"

@@ -100,7 +100,7 @@ def rank_masks(scores: Scores, flow: Flow) -> dict[SourceLine, str]:
         lost, kept = int((~is_used & ~is_masked).sum()), int((is_used & is_masked).sum())
         maskers = [site for site in here[here.index(sites[0]) :] if flow.evidence[site].masks and site.stack]
         # An online softmax has only a few of the golden's weights, and they match.
-        if known.line is not None and (kept or (lost and sum(flow.evidence[x].live for x in sites) > lost / 20)):
+        if known.line is not None and (kept or (lost and (maskers or is_used.sum() > lost / 3))):
             culprit = next(iter(maskers), sites[-1])
             verb = "keeps" if kept > lost else "drops" if maskers else "lacks"
             words = f"{verb} {max(lost, kept):,} values that the golden {'masks' if kept > lost else 'uses'}"

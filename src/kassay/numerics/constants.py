@@ -42,11 +42,11 @@ def read_back(number: float) -> tuple[float, bool]:
     """The value that a positive constant stands for, and whether that is beyond doubt."""
     if _is_short(number):
         return number, True
-    for tolerance in (_FLOAT64_SLACK, _FLOAT32_ULP):
-        chance, form = min(_forms(number, tolerance), default=(1.0, number))
-        # Whoever means 1 can type it, so 0.9999999 is meant as it stands.
-        if chance < _PLAUSIBLE and (tolerance == _FLOAT64_SLACK or not _is_dyadic(form)):
-            return form, chance < _CERTAIN
+    # Whoever means 1 can type it, so 0.9999999 is meant as it stands.
+    rough = (each for each in _forms(number, _FLOAT32_ULP) if not _is_dyadic(each[1]))
+    chance, form = min((*_forms(number, _FLOAT64_SLACK), *rough), default=(1.0, number))
+    if chance < _PLAUSIBLE:
+        return form, chance < _CERTAIN
     single = numpy.float32(number)
     if float(single) == number and _is_short(typed := float(str(single))):
         return typed, False
