@@ -104,7 +104,7 @@ class Inquiry:
             f"never written, or is read before it is written. "
         )
         cause += "It is right only where that memory happens to hold zeros." if cured else "Zeroing it is not enough."
-        suspects = (*lines, *run.output_stores)
+        suspects = (*lines, *run.output_stores) if cured else (*run.output_stores[:1], *lines, *run.output_stores)
         return _because("uninitialised", f"{cause}\nWith poison in that memory:", faults, suspects, joint=" ")
 
 

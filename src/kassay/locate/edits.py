@@ -61,6 +61,9 @@ def edits(line: SourceLine, change: Change) -> Iterator[Edit]:
         return row(node)[node.col_offset : node.end_col_offset].decode()
 
     for node in source.own_nodes(statement):
+        for number, swapped in _neighbours_swapped(node, row) if change.kind == "swap" else ():
+            if swapped != source.text_of(place := SourceLine(line.file, number)):
+                yield Edit(place, source.text_of(place), swapped)
         if getattr(node, "lineno", 0) == getattr(node, "end_lineno", 1):
             for part, new in _KINDS[change.kind](node, change.word, text):
                 old = row(part)
@@ -103,7 +106,7 @@ def _sides(node: ast.AST, text: Text) -> tuple[str, str, str] | None:
     return None if symbol is None else (left, symbol, right)
 
 
-def _callee(node: ast.AST) -> str:
+def callee(node: ast.AST) -> str:
     return getattr(node.func, "attr", getattr(node.func, "id", "")) if isinstance(node, ast.Call) else ""
 
 
@@ -112,7 +115,7 @@ def _is_value(node: ast.AST) -> bool:
         return not isinstance(node.operand, ast.Name) and _is_value(node.operand)
     if isinstance(node, ast.Name):
         return isinstance(node.ctx, ast.Load) and node.id not in ("tl", "triton", "torch", "math", "range", "float")
-    return _callee(node) == "float" or (isinstance(node, ast.Constant) and type(node.value) in (int, float))
+    return callee(node) == "float" or (isinstance(node, ast.Constant) and type(node.value) in (int, float))
 
 
 def _operator(node: ast.AST, word: str, text: Text) -> Iterator[Splice]:
@@ -120,8 +123,8 @@ def _operator(node: ast.AST, word: str, text: Text) -> Iterator[Splice]:
         yield node, f"{sides[0]} {word} {sides[2]}"
     elif isinstance(node, ast.AugAssign) and word in kindred(SYMBOLS.get(type(node.op), "")):
         yield node, f"{text(node.target)} {word}= {text(node.value)}"
-    elif isinstance(node, ast.Call) and word in kindred(_callee(node)):
-        yield node.func, text(node.func).removesuffix(_callee(node)) + word
+    elif isinstance(node, ast.Call) and word in kindred(callee(node)):
+        yield node.func, text(node.func).removesuffix(callee(node)) + word
 
 
 def _value(node: ast.AST, word: str, text: Text) -> Iterator[Splice]:
@@ -162,11 +165,18 @@ def _drop(node: ast.AST, word: str, text: Text) -> Iterator[Splice]:
 def _swap(node: ast.AST, word: str, text: Text) -> Iterator[Splice]:
     if (sides := _sides(node, text)) and sides[1] not in ("+", "*", "&", "|", "==", "!="):
         yield node, " ".join(reversed(sides))
+
+
+def _neighbours_swapped(node: ast.AST, row: Callable[[ast.AST], bytes]) -> Iterator[tuple[int, str]]:
+    """The number and the new text of a line. A list of arguments may have many lines."""
     parts: list[Any] = node.args if isinstance(node, ast.Call) else node.elts if isinstance(node, ast.Tuple) else []
     for first, second in pairwise(parts):
-        whole = text(node).encode()
-        a, b, c, d = (each - node.col_offset for x in (first, second) for each in (x.col_offset, x.end_col_offset))  # type: ignore[attr-defined]
-        yield node, (whole[:a] + whole[c:d] + whole[b:c] + whole[a:b] + whole[d:]).decode()
+        if first.lineno == second.end_lineno:
+            old, (a, b, c, d) = (
+                row(first),
+                (first.col_offset, first.end_col_offset, second.col_offset, second.end_col_offset),
+            )
+            yield first.lineno, (old[:a] + old[c:d] + old[b:c] + old[a:b] + old[d:]).decode()
 
 
 def _term(node: ast.AST, word: str, text: Text) -> Iterator[Splice]:
@@ -197,9 +207,9 @@ def _where(node: ast.AST, word: str, text: Text) -> Iterator[Splice]:
 
 
 def _mask(node: ast.AST, word: str, text: Text) -> Iterator[Splice]:
-    if isinstance(node, ast.Call) and _callee(node) in ("load", "store", "atomic_add"):
+    if isinstance(node, ast.Call) and callee(node) in ("load", "store", "atomic_add"):
         if (given := next((each.value for each in node.keywords if each.arg == "mask"), None)) is None:
-            has_other = _callee(node) != "load" or any(each.arg == "other" for each in node.keywords)
+            has_other = callee(node) != "load" or any(each.arg == "other" for each in node.keywords)
             yield node, f"{text(node)[:-1].rstrip(', ')}, mask={word}{'' if has_other else ', other=0'})"
         else:
             yield from _term(given, f"& {word}", text)
@@ -213,7 +223,7 @@ def _flip(node: ast.AST, word: str, text: Text) -> Iterator[Splice]:
 def _rounding_up(node: ast.AST, word: str, text: Text) -> Iterator[Splice]:
     if isinstance(node, ast.BinOp) and isinstance(node.op, ast.FloorDiv):
         yield node, f"{word}.cdiv({text(node.left)}, {text(node.right)})"
-    elif isinstance(node, ast.Call) and _callee(node) == "cdiv" and len(node.args) == 2:
+    elif isinstance(node, ast.Call) and callee(node) == "cdiv" and len(node.args) == 2:
         yield node, " // ".join(_operand(text(each), ast.UnaryOp(ast.USub(), each), each) for each in node.args)
 
 

@@ -47,6 +47,6 @@ def _suspects(finding: Finding, location: Location) -> tuple[SourceLine, ...]:
     statements: dict[SourceLine, SourceLine] = {}
     # Memory that was never written is more often the fault of what should have written it.
     leading = location.ranked[:2] if finding.kind == "uninitialised" else location.cured[: _SUSPECTS - len(named)]
-    for line in (*leading, *named, *location.ranked, *finding.suspects):
+    for line in (*leading, *named, *location.ranked):
         statements.setdefault(source.start_of(line), line)
-    return tuple(statements.values())[:_SUSPECTS]
+    return tuple(dict.fromkeys((*list(statements.values())[:_SUSPECTS], *finding.suspects)))

@@ -62,6 +62,14 @@ class Print:
     unused: NDArray[np.bool_] | None = None
     """The elements that the golden went on to mask."""
 
+    taken: NDArray[np.bool_] | None = None
+    """Of an input, the `sizes` that went into arithmetic."""
+
+    def take(self, operand: NDArray[np.float64]) -> None:
+        if self.taken is None or not self.taken.all():
+            table = np.sort(np.append(np.abs(operand), 0.0))
+            self.taken = among(self.sizes, table) | (False if self.taken is None else self.taken)
+
     def mask(self, where: NDArray[np.bool_]) -> None:
         """Mark elements of this, and of what it was made from element by element."""
         if where.size == self.values.size and (self.unused is None or not self.unused.ravel()[where.ravel()].all()):
@@ -135,6 +143,10 @@ class _FingerprintMode(RecordingMode):
         line, copies = self.stack[0] if self.stack else None, is_copy(call)
         with untraced():
             parents = [each for x in tensors_in(call.args) for each in self._makers.get(x.untyped_storage(), ())]
+            for operand in () if copies or self.size > MOST_BYTES else tensors_in(call.args):
+                for maker in self._makers.get(operand.untyped_storage(), ()):
+                    if maker.line is None and not maker.parents and operand.dtype is torch.float64:
+                        maker.take(operand.detach().numpy())
             for tensor in tensors_in(result):
                 made = parents if copies else self._print(tensor, line, parents, is_elementwise(call.op))
                 self._makers[tensor.untyped_storage()] = list(dict.fromkeys(made))

@@ -35,6 +35,7 @@ class Evidence:
     """Whether it put a mask's fill in the place of some values."""
     used: list[NDArray[np.float64]] = field(default_factory=list)
     """The live values that the golden has."""
+    loaded: list[NDArray[np.float64]] = field(default_factory=list)
     is_scaled: bool = False
     """Whether its values are the golden's but for a constant factor, or a factor or an offset of each row."""
     prints: Counter[Print] = field(default_factory=Counter)
@@ -51,6 +52,8 @@ class Evidence:
 class Flow:
     evidence: dict[Site, Evidence]
     """In the order of the sites' first steps. The last site stands for the results."""
+    is_blank: bool = field(default=False, kw_only=True)
+    """Whether nothing at all wrote to some memory that a wrong result comes from."""
     unwritten: set[Site]
     """The stores that left part of a wrong result as it was allocated."""
     overflow: Step | None = None
@@ -195,6 +198,8 @@ class _Walk:
     def _pass_on(self, step: Step, marks: Marks) -> None:
         if step.rule == "read":
             self._read(step.detail, marks, step.site)
+            if step.values is not None:
+                self._evidence[step.site].loaded.append(step.values[step.detail.active])
             marks = marks * ~step.detail.active if step.inputs else marks
         elif step.rule in ("each", "select") and step.values is not None:
             gone = masked(step.values, name := step.site.name)
@@ -239,6 +244,7 @@ class _Walk:
                 self._evidence[reader].sources.add(step.site)
             if step.site.allocates:
                 self._flow.unwritten |= self._writers[cells.storage]
+                self._flow.is_blank |= "empty" in step.site.name and not self._writers[cells.storage]
         if step.rule == "write" and not step.site.allocates:
             self._writers[cells.storage].add(step.site)
         return marks

@@ -19,6 +19,7 @@ from kassay.locate.patching import Patcher
 from kassay.locate.ranking import (
     rank_accesses,
     rank_constants,
+    rank_loads,
     rank_masks,
     rank_values,
 )
@@ -86,7 +87,7 @@ def locate_formula(
         remarks |= remarks_on(flow, pool)
         if any(not np.isfinite(seen.values[name][wrong]).all() for name, wrong in misses.items()):
             remarks |= first_non_finite(flow, scores)
-        remarks |= rank_masks(scores, flow)
+        remarks |= rank_loads(scores, flow, pool) or rank_masks(scores, flow)
         if not any(wrong.any() for wrong in misses.values()):
             rank_accesses(scores, named)
     oddities = rank_source(scores)
@@ -108,7 +109,7 @@ def locate_formula(
     edit = repair.spell(found[0]) if found else None
     cured = tuple(edit.line if edit and each is found[0] else each.line for each in found)
     lines = list(scores.lines())
-    ranked = tuple(dict.fromkeys((*cured, *lines[:1], *repair.helped[:1], *lines)))
+    ranked = tuple(dict.fromkeys((*cured, *lines[:2], *repair.helped[:1], *lines)))
     remarks |= {line: text for line, text in oddities.items() if line in ranked[:3]}
     return Location(ranked=ranked, cured=cured, remarks=remarks, edit=edit)
 

@@ -4,6 +4,7 @@ import ast
 from collections.abc import Iterator
 
 from kassay.locate import source
+from kassay.locate.edits import callee
 from kassay.locate.scores import Scores
 from kassay.results import SourceLine
 
@@ -38,7 +39,11 @@ def rank_source(scores: Scores) -> dict[SourceLine, str]:
                 names = source.names_in(source.own_nodes(statement), ast.Store)
                 users = (each for each in statements if names & _reads(each) and each.lineno > line.line)
                 table[line] = 0.95 * max((known.get(SourceLine(file, each.lineno), 0.0) for each in users), default=0.0)
-        for node, score, remark in (*_lost_values(function, statements), *_crossed_arguments(file, statements)):
+        for node, score, remark in (
+            *_lost_values(function, statements),
+            *_crossed_arguments(file, statements),
+            *(_omissions(function, statements) if table is scores.silent else ()),
+        ):
             table[line := SourceLine(file, node.lineno)] = max(table[SourceLine(file, node.lineno)], score)
             remarks[line] = remark
     return remarks
@@ -74,10 +79,42 @@ def _lost_values(function: source.Function, statements: list[ast.stmt]) -> Itera
             in_loop = any(name in _reads(each) for loop in around for each in loop)
             if not later and not in_loop and len(_writes(statement)) == 1:
                 yield statement, _UNUSED, f"{name} is never used"
-            elif later and name not in _reads(later[0]) and any(statement in x and later[0] in x for x in blocks):
+            elif (
+                later
+                and name not in _reads(later[0])
+                and any(later[0] in x and any(statement in ast.walk(y) for y in x) for x in blocks)
+            ):
                 yield later[0], _ODD, f"overwrites {name}, whose value from line {statement.lineno} was never used"
             elif later and around and not in_loop and statement in getattr(around[-1][0], "body", ()):
                 yield statement, _ODD, f"each turn of the loop overwrites {name}, so only the last one counts"
+
+
+def _omissions(function: source.Function, statements: list[ast.stmt]) -> Iterator[Oddity]:
+    """A line that is missing has no place, so the last line of its loop or its kernel stands for it."""
+    for loop in (each for each in statements if isinstance(each, ast.For | ast.While)):
+        inside = sorted(_statements(loop), key=lambda each: each.lineno)
+        moving = source.names_in(ast.walk(loop), ast.Store)
+        for call in (each for each in ast.walk(loop) if isinstance(each, ast.Call) and each.args):
+            names = source.names_in(ast.walk(call.args[0]))
+            if callee(call) == "load" and isinstance(call.args[0], ast.Name) and names.isdisjoint(moving):
+                yield inside[-1], _ODD, f"the loop never moves {call.args[0].id}"
+        for start in (each for each in statements if each.lineno < loop.lineno and _is_first_value(each)):
+            for name in _writes(start) & source.names_in(ast.walk(function)):
+                if not any(name in _writes(each) for each in statements if each is not start):
+                    yield inside[-1], _ODD, f"the loop never updates {name}"
+    for name in sorted(source.unused_names(function) & {each.arg for each in function.args.args}):
+        if name.endswith("ptr") and statements:
+            yield statements[-1], _ODD, f"the kernel never uses {name}"
+
+
+def _is_first_value(statement: ast.stmt) -> bool:
+    """Such as that of a sum or of a running maximum."""
+    text = ast.unparse(statement.value) if isinstance(statement, ast.Assign) else ""
+    return (
+        text == "0.0"
+        or text.startswith("tl.zeros(")
+        or (text.startswith(("tl.full(", "float(", "-float(")) and "inf" in text)
+    )
 
 
 def _crossed_arguments(file: str, statements: list[ast.stmt]) -> Iterator[Oddity]:
@@ -85,10 +122,10 @@ def _crossed_arguments(file: str, statements: list[ast.stmt]) -> Iterator[Oddity
     defined = {each.name: each for each in source.tree_of(file).body if isinstance(each, source.Function)}
     for node in (node for statement in statements for node in source.own_nodes(statement)):
         if isinstance(node, ast.Call) and not any(isinstance(each, ast.Starred) for each in node.args):
-            callee = defined.get(
+            called = defined.get(
                 getattr(node.func.value if isinstance(node.func, ast.Subscript) else node.func, "id", "")
             )
-            places, values = [each.arg for each in callee.args.args] if callee else [], node.args
+            places, values = [each.arg for each in called.args.args] if called else [], node.args
         elif isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Tuple):
             places, values = [getattr(each, "id", "") for each in node.targets[0].elts], getattr(node.value, "elts", [])
             values = [each for each in values if isinstance(each, ast.Call)]  # A plain swap is meant.
@@ -103,7 +140,7 @@ def _crossed_arguments(file: str, statements: list[ast.stmt]) -> Iterator[Oddity
 
 def _root(node: ast.expr) -> str:
     """`x` of `x` and of `x.contiguous()`."""
-    if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and not node.args:
+    if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr == "contiguous":
         return _root(node.func.value)
     return node.id if isinstance(node, ast.Name) else ""
 

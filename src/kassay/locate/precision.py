@@ -36,6 +36,7 @@ _NOUNS = {
     **dict.fromkeys(("truncf", "fp_to_fp", "sitofp", "uitofp", *CASTS), "cast"),
 }  # fmt: skip
 _NAMED = 4
+_CHOSEN_AT = "_kassay_format_chosen_at"
 
 
 @dataclass(frozen=True, order=True)
@@ -116,9 +117,19 @@ class _Mixed(Lined, ReadingMode):
     def settle(self, call: Call, values: Tensor, dtype: torch.dtype) -> None:
         if self.stack and dtype.itemsize in (2, 4) and (call.op.name in CASTS or not is_copy(call)):
             rounding = Rounding(self.stack[0], _NOUNS.get(call.op.name, call.op.name.strip("_")), dtype_name(dtype))
-            self.seen.setdefault(rounding, [])
+            self.seen.setdefault(rounding, _chosen_at(call, dtype))
             if self._wide is not None and rounding not in self._wide:
                 values.copy_(values.to(dtype))
+
+    def produced(self, call: Call, tensor: Tensor) -> None:
+        """A 16-bit tensor remembers the line that asked for its dtype."""
+        asks = call.op.name in CASTS or not call.floats
+        setattr(tensor.untyped_storage(), _CHOSEN_AT, list(self.stack[:1]) if asks else _chosen_at(call, tensor.dtype))
+
+
+def _chosen_at(call: Call, dtype: torch.dtype) -> list[SourceLine]:
+    narrow = (each for each in call.floats if each.dtype is dtype and dtype.itemsize == 2)
+    return [line for each in narrow for line in getattr(each.untyped_storage(), _CHOSEN_AT, ())][:1]
 
 
 class _RecordedNarrow(Recording, _Mixed):

@@ -256,8 +256,8 @@ class _Finder:
         if not is_float(value):
             yield from ((number, 0.2) for number in (0, 1) if abs(number - old) > 1 and _is_number(value))
             return
-        is_filler = self._op.name in ("tt.load", "arith.select", "scf.for")
-        usual = (0.0, -math.inf, 1.0, -old) if is_filler else (0.0, 1.0, -old, 0.5, 2.0)
+        is_filler = self._op.name in ("tt.load", "arith.select", "scf.for", "arith.truncf")
+        usual = (0.0, -math.inf, 1.0, -old) if is_filler else (0.0, 1.0, -old or -math.inf, 0.5, 2.0)
         yield from ((number, 1.5 if is_filler else 0.6) for number in dict.fromkeys(usual) if number != old)
         for number in set(self._numbers) - {old, 0.0, 1.0, 0.5, 2.0}:
             is_near = (

@@ -14,7 +14,7 @@ from kassay.locate.tape import Site
 from kassay.locate.tapping import MEMORY_OPS, is_float
 from kassay.results import SourceLine
 
-_LATER = 0.7
+_LATER = 0.65
 """Each line of strange values that comes before a site makes it this much less likely to be the cause."""
 _BEHIND_A_MATCH = 0.15
 _FEW = 16
@@ -70,14 +70,47 @@ def rank_values(scores: Scores, flow: Flow) -> None:
             scores.blame(site, passing * (0.4 if _only_moves(site) else 0.9), passing * 0.9)
         if seen.marks & WRONG:
             # The last value that matches may be the wrong one of the golden's.
-            behind = max(_BEHIND_A_MATCH * (0.5 if seen.matched else 1.0), 0.6 * handed[site] * bool(seen.matched))
-            scores.blame(site, behind, behind * 0.7)
+            behind = max(_BEHIND_A_MATCH * (0.5 if seen.matched else 1.0), 0.9 * handed[site] * bool(seen.matched))
+            scores.blame(site, behind, behind * 0.5)
         for each in seen.sources:
             handed[each] = max(handed[each], passing * (0.9 if each.stack[:1] != site.stack[:1] else 1.0))
+    if flow.is_blank:
+        scores.scale(0.5)
     for site in flow.unwritten:
         scores.blame(site, 1.2, 1.2)
         if site.kernel is not None:
-            scores.blame_launch(site.kernel, None, 1.25)
+            scores.blame_launch(site.kernel, None, 1.1)
+
+
+def rank_loads(scores: Scores, flow: Flow, pool: Pool) -> dict[SourceLine, str]:
+    """Blame the loads of an input if the golden uses values of it that no load gave. The result is their remarks."""
+    loads = {
+        site: np.unique(np.abs(np.concatenate([*seen.loaded, [0.0]])))
+        for site, seen in flow.evidence.items()
+        if seen.loaded
+    }
+    everything = np.unique(np.concatenate([*loads.values(), [0.0]]))
+    remarks: dict[SourceLine, str] = {}
+    short: list[Site] = []
+    whole: list[Site] = []
+    for known, taken in ((each, each.taken) for each in pool.prints if each.taken is not None):
+        table = np.unique(np.append(known.sizes, 0.0))
+        sites = [site for site, values in loads.items() if values.size > 1 and among(values[1:], table).mean() > 0.5]
+        used = taken if known.unused is None else taken & ~known.unused[informative(known.values)]
+        missed = int((used & ~among(known.sizes, everything)).sum())
+        (short if missed else whole).extend(sites)
+        remarks |= {
+            site.stack[0]: f"never loads {missed:,} values that the golden uses" for site in sites[:1] if missed
+        }
+    if short:
+        scores.scale(0.7)
+    for site in (*whole, *short) if short else ():
+        assert site.op is not None and site.kernel is not None
+        if site in short:
+            scores.blame_op(site.kernel, site.op, 0.9, 1.05 if site.stack[0] in remarks else 0.95, with_bounds=True)
+        else:
+            scores.clear(site.kernel, site.op.operands[0])
+    return remarks
 
 
 def rank_masks(scores: Scores, flow: Flow) -> dict[SourceLine, str]:
@@ -98,9 +131,11 @@ def rank_masks(scores: Scores, flow: Flow) -> dict[SourceLine, str]:
         is_used = among(np.abs(known.values[telling]), used)
         is_masked = np.zeros_like(is_used) if known.unused is None else known.unused[telling]
         lost, kept = int((~is_used & ~is_masked).sum()), int((is_used & is_masked).sum())
-        maskers = [site for site in here[here.index(sites[0]) :] if flow.evidence[site].masks and site.stack]
+        later = [site for site in here[here.index(sites[0]) :] if site.stack]
+        maskers = [site for site in later if flow.evidence[site].masks]
+        maskers = maskers or [site for site in later if kept and site.name in ("arith.select", "where")]
         # An online softmax has only a few of the golden's weights, and they match.
-        if known.line is not None and (kept or (lost and (maskers or is_used.sum() > lost / 3))):
+        if known.line is not None and (kept or (lost and (maskers or (kernel and is_used.sum() > lost / 3)))):
             culprit = next(iter(maskers), sites[-1])
             verb = "keeps" if kept > lost else "drops" if maskers else "lacks"
             words = f"{verb} {max(lost, kept):,} values that the golden {'masks' if kept > lost else 'uses'}"
@@ -110,9 +145,9 @@ def rank_masks(scores: Scores, flow: Flow) -> dict[SourceLine, str]:
     if leads:
         scores.scale(0.7)
     for site, is_short in leads:
-        scores.blame(site, 1.0 if flow.evidence[site].masks else 0.5, 1.0)
+        scores.blame(site, *((0.6, 0.6) if site.computes and not flow.evidence[site].masks else (1.0, 1.0)))
         if is_short and site.op is not None and site.kernel is not None:
-            scores.blame_op(site.kernel, site.op, 0.0, 0.9, with_bounds=True)
+            scores.blame_op(site.kernel, site.op, 0.0, 0.6 if site.computes else 0.9, with_bounds=True)
     return remarks
 
 

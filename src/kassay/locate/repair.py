@@ -71,7 +71,7 @@ class Repair:
         self._known: set[str] = set()
         self._kernels = kernels
         self._most = len(kernels) + _NEW_KERNELS
-        self._least = before / 4
+        self._least = before / 8
         self.helped: list[SourceLine] = []
         """Lines where an edit puts most of the wrong elements right, the best first."""
 

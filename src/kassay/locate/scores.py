@@ -80,7 +80,7 @@ class Scores:
             table.update({key: score * factor for key, score in table.items()})
 
     def clear(self, kernel: Kernel, address: Value) -> None:
-        """What also makes a right address is less likely to be wrong. Call it before any blame."""
+        """What also makes a right address is less likely to be wrong."""
         structure, reached = self.structures[kernel], [address]
         for value in reached:
             if (maker := structure.makers.get(value)) is not None and not maker.name.startswith("scf."):

@@ -43,7 +43,8 @@ def read_back(number: float) -> tuple[float, bool]:
     if _is_short(number):
         return number, True
     # Whoever means 1 can type it, so 0.9999999 is meant as it stands.
-    rough = (each for each in _forms(number, _FLOAT32_ULP) if not _is_dyadic(each[1]))
+    rough = list(_forms(number, _FLOAT32_ULP))
+    rough = [] if rough and _is_dyadic(min(rough)[1]) else rough
     chance, form = min((*_forms(number, _FLOAT64_SLACK), *rough), default=(1.0, number))
     if chance < _PLAUSIBLE:
         return form, chance < _CERTAIN
