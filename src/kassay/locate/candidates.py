@@ -12,8 +12,9 @@ from torch import Tensor
 from kassay.engine.ir import Kernel, Op
 from kassay.locate import source
 from kassay.locate.edits import KINDRED, Change, edits
-from kassay.locate.probes import Probe, probes_of
+from kassay.locate.probes import probes_of
 from kassay.locate.scores import Scores
+from kassay.locate.switchboard import Probe
 from kassay.results import Edit, SourceLine
 
 _COMMON_NUMBERS = (math.log2(math.e), math.log(2))

@@ -1,22 +1,29 @@
-"""Small edits to a kernel's IR, compiled together behind a switch, so that trying one costs only a launch."""
+"""The small edits that could be made to each op of a kernel, with their odds."""
 
 import ast
 import difflib
 import math
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cache, reduce
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from functools import cache
 
 from kassay.engine.accesses import Accesses
 from kassay.engine.ir import Block, Integer, Kernel, Op, Pointer, Type, Value
 from kassay.engine.rewriting import Rewriter
 from kassay.locate import source
 from kassay.locate.edits import Change, kindred, spelled
+from kassay.locate.switchboard import (
+    Operand,
+    Probe,
+    calling,
+    combining,
+    instead,
+    keeping,
+    masking,
+    reducing,
+    rounding_up,
+)
 from kassay.locate.tapping import MASK_POSITIONS, is_float
-
-Make = Callable[[Rewriter, Value, Sequence[Value]], Value]
-"""Takes the value to replace and the op's operands."""
 
 _INTEGER_OPS = {
     "+": "arith.addi", "-": "arith.subi", "*": "arith.muli", "//": "arith.divsi", "%": "arith.remsi",
@@ -36,84 +43,6 @@ _UNUSED = 6.0
 """How much likelier an edit is if it brings in a variable that nothing reads."""
 
 
-@dataclass(frozen=True, eq=False)
-class Probe:
-    op: Op
-    position: int | None
-    """Of the operand that it replaces. None is the result, and one past the last adds a mask."""
-    make: Make
-    change: Change
-    """The edit to the source that it stands for."""
-    odds: float
-    literal: Op | None = None
-    """The constant that it changes, which may stand on an earlier line."""
-
-
-class Switchboard(Rewriter):
-    """The kernel with one more argument: the number of the probes to apply."""
-
-    def __init__(self, kernel: Kernel, probes: Sequence[tuple[int, Probe]]) -> None:
-        super().__init__(kernel)
-        self._switch = self.add_argument()
-        self._probes: dict[Op, list[tuple[int, Probe]]] = defaultdict(list)
-        for number, probe in probes:
-            self._probes[probe.op].append((number, probe))
-
-    def visit(self, op: Op) -> None:
-        given = [self.copies[value] for value in op.operands]
-        if any(probe.position == len(given) for _, probe in self._probes[op]):
-            given.append(self.constant(1, Type(Integer(1), given[0].type.shape)))
-        operands = [self._switched(op, position, value, given) for position, value in enumerate(given)]
-        if op.name == "scf.for":  # With a step of 0 the loop would never end.
-            operands[2] = self.emit("arith.maxsi", [operands[2], self.constant(1, given[2].type)], given[2].type)
-        new = self.copy(op, operands)
-        for old, result in zip(op.results[:1], new.results, strict=False):
-            self.copies[old] = self._switched(op, None, result, given)
-
-    def _switched(self, op: Op, position: int | None, value: Value, operands: Sequence[Value]) -> Value:
-        probes = [(self.equals(self._switch, n), probe) for n, probe in self._probes[op] if probe.position == position]
-
-        def choose() -> Value:
-            chosen = value
-            for is_on, probe in probes:
-                chosen = self.select(is_on, probe.make(self, value, operands), chosen)
-            return chosen
-
-        if not probes or not value.type.shape:
-            return choose()
-        # Tiles are computed where they are used, so without a branch each use would compute every probe again.
-        is_any = reduce(lambda a, b: self.emit("arith.ori", [a, b], a.type), (is_on for is_on, _ in probes))
-        return self.when(is_any, choose, value)
-
-
-@dataclass(frozen=True)
-class _Operand:
-    """Something in scope that an edit could bring in."""
-
-    word: str
-    value: Value | float
-    odds: float
-    axis: int | None = None
-    """For a vector in a matrix, the axis that it lacks."""
-
-    def fitted(self, rewriter: Rewriter, type: Type) -> Value:
-        if not isinstance(self.value, Value):
-            return rewriter.constant(self.value, type)
-        value = rewriter.copies[self.value]
-        if (element := value.type.element) != type.element:
-            widening = "arith.extsi" if element.bits < type.element.bits else "arith.trunci"
-            name = (
-                "arith.extf" if is_float(value) else widening if isinstance(type.element, Integer) else "arith.sitofp"
-            )
-            value = rewriter.emit(name, [value], Type(type.element, value.type.shape))
-        if self.axis is not None:
-            shape = (*value.type.shape[: self.axis], 1, *value.type.shape[self.axis :])
-            value = rewriter.emit("tt.expand_dims", [value], Type(type.element, shape), axis=self.axis)
-        if value.type != type:
-            value = rewriter.emit("tt.broadcast" if value.type.shape else "tt.splat", [value], type)
-        return value
-
-
 class _Finder:
     def __init__(self, kernel: Kernel, numbers: Collection[float]) -> None:
         self._kernel, self._numbers, self._used = kernel, numbers, Accesses(kernel).used
@@ -131,7 +60,7 @@ class _Finder:
             if len(op.results) == 1 and not op.name.startswith(("scf.", "arith.constant", *_ADAPTERS)):
                 yield from self._on_result(op, op.results[0], carried.get(op.results[0]))
             if op.name == "tt.broadcast" and len(shape := op.results[0].type.shape) == 2 and shape[0] == shape[1]:
-                yield Probe(op, None, _calling("tt.trans", order=(1, 0)), Change("swap"), 0.7)
+                yield Probe(op, None, calling("tt.trans", order=(1, 0)), Change("swap"), 0.7)
             for region in (
                 each for each in op.regions if op.name.startswith("scf.") or any(x.line != op.line for x in each.ops)
             ):
@@ -139,7 +68,7 @@ class _Finder:
                 yield from self.in_block(region, scope | recent if op.name.startswith("scf.") else {}, loops)
             recent |= {value.name: value for value in op.results if value.name}
 
-    def _fitting(self, type: Type) -> Iterator[_Operand]:
+    def _fitting(self, type: Type) -> Iterator[Operand]:
         """The variables and the constexprs that can stand where a value of this type does."""
         function = source.function_at(self._op.line)
         unused, known = (set(), set()) if function is None else _names(function)
@@ -154,15 +83,15 @@ class _Finder:
             if not shape or (
                 len(shape) == len(type.shape) and all(x in (1, y) for x, y in zip(shape, type.shape, strict=True))
             ):
-                yield _Operand(name, value, odds * (1.0 if shape == type.shape else 0.4))
+                yield Operand(name, value, odds * (1.0 if shape == type.shape else 0.4))
             elif len(shape) == 1 and len(type.shape) == 2:
                 for axis, index in ((1, "[:, None]"), (0, "[None, :]")):
                     if shape[0] == type.shape[1 - axis]:
-                        yield _Operand(name + index, value, odds * 0.5, axis)
+                        yield Operand(name + index, value, odds * 0.5, axis)
         if type.element.bits > 1 and not isinstance(type.element, Pointer):
             for name, number in self._kernel.constants.items():
                 if name in known and (floats or isinstance(number, int)):
-                    yield _Operand(name, number, (_UNUSED if name in unused else 1.0) * (0.2 if floats else 0.7))
+                    yield Operand(name, number, (_UNUSED if name in unused else 1.0) * (0.2 if floats else 0.7))
 
     def _on_operands(self, op: Op) -> Iterator[Probe]:
         for position, value in enumerate(op.operands):
@@ -173,7 +102,7 @@ class _Finder:
                 continue
             if is_constant and maker is not None:
                 for number, odds in self._constants(value, maker.attributes.get("exact", maker.attributes["value"])):
-                    yield self._replacing(position, _Operand(spelled(number), number, odds))
+                    yield self._replacing(position, Operand(spelled(number), number, odds))
             for other in self._fitting(type) if is_constant or is_named else ():
                 if other.value is not value:
                     likeness = 0.2 + difflib.SequenceMatcher(None, value.name, other.word).ratio()
@@ -194,44 +123,44 @@ class _Finder:
                 is_carried = maker is None and value not in self._kernel.body.arguments
                 yield from self._terms(position, type, symbols, 0.25 if is_carried else 0.05)
             if is_float(value) and is_named and op.name.startswith(("math.", "tt.extern")):
-                yield Probe(op, position, _calling("arith.negf"), Change("negate"), 0.2)
+                yield Probe(op, position, calling("arith.negf"), Change("negate"), 0.2)
         if (position := MASK_POSITIONS.get(op.name, 4)) <= len(op.operands):
             for mask in self._fitting(Type(Integer(1), op.operands[0].type.shape)):
                 odds = mask.odds * (2.0 if position == len(op.operands) else 0.5)
-                yield Probe(op, position, _combining("arith.andi", mask), Change("mask", mask.word), odds)
+                yield Probe(op, position, combining("arith.andi", mask), Change("mask", mask.word), odds)
 
     def _on_result(self, op: Op, result: Value, carried: Value | None) -> Iterator[Probe]:
         table = _FLOAT_OPS if is_float(result) else _INTEGER_OPS
         if (word := _WORDS.get(op.name)) is not None:
             for other in filter(table.__contains__, kindred(word)):
                 odds = 0.8 if {word, other} in ({"+", "-"}, {"*", "/"}, {"//", "%"}) or other.isalnum() else 0.4
-                yield Probe(op, None, _instead(table[other]), Change("operator", other), odds)
+                yield Probe(op, None, instead(table[other]), Change("operator", other), odds)
             if word in ("-", "/", "//", "%"):
-                yield Probe(op, None, _instead(op.name, swapped=True), Change("swap"), 0.5)
+                yield Probe(op, None, instead(op.name, swapped=True), Change("swap"), 0.5)
             if word == "//":
-                yield Probe(op, None, _rounding_up, Change("cdiv", "tl"), 0.8)
+                yield Probe(op, None, rounding_up, Change("cdiv", "tl"), 0.8)
         if word is not None or op.name in ("arith.negf", "math.absf", "tt.addptr"):
             for kept in (position for position, value in enumerate(op.operands) if value.type == result.type):
-                yield Probe(op, None, _keeping(kept), Change("drop"), 0.5)
+                yield Probe(op, None, keeping(kept), Change("drop"), 0.5)
         if op.name in _PREDICATES and op.attributes["predicate"] < len(symbols := _PREDICATES[op.name]):
             for other in kindred(symbols[op.attributes["predicate"]]):
-                make = _instead(op.name, predicate=symbols.index(other))
+                make = instead(op.name, predicate=symbols.index(other))
                 yield Probe(op, None, make, Change("operator", other), 0.9)
         if op.name == "arith.select":
             yield Probe(op, None, lambda into, _, x: into.select(x[0], x[2], x[1]), Change("swap"), 0.5)
         if op.name == "tt.get_program_id":
             for axis in {0, 1, 2} - {op.attributes["axis"]}:
-                yield Probe(op, None, _instead(op.name, axis=axis), Change("value", str(axis)), 1.5)
+                yield Probe(op, None, instead(op.name, axis=axis), Change("value", str(axis)), 1.5)
         if op.name == "tt.get_num_programs":
-            yield Probe(op, None, _instead("tt.get_program_id", **op.attributes), Change("operator", "program_id"), 1.5)
+            yield Probe(op, None, instead("tt.get_program_id", **op.attributes), Change("operator", "program_id"), 1.5)
         if op.name in ("math.floor", "math.ceil") or any(x in op.attributes.get("symbol", "") for x in _ROUNDINGS):
             for other in _ROUNDINGS:
-                make = _instead("tt.extern_elementwise", symbol=f"__nv_{other}f", pure=True)
+                make = instead("tt.extern_elementwise", symbol=f"__nv_{other}f", pure=True)
                 yield Probe(op, None, make, Change("operator", other), 1.0)
         if op.name == "tt.reduce" and is_float(result):
             for other, name in _COMBINERS.items():
                 if name != op.regions[0].ops[-1].name:
-                    yield Probe(op, None, _reducing(name, op.attributes["axis"]), Change("operator", other), 0.4)
+                    yield Probe(op, None, reducing(name, op.attributes["axis"]), Change("operator", other), 0.4)
         if not _is_number(result):
             return
         if not is_float(result):
@@ -243,13 +172,13 @@ class _Finder:
         ):
             for symbol in ("+", "*", "-", "maximum"):
                 odds = (0.5 if symbol == "+" else 0.25) * (1.0 if earlier in self._used else _UNUSED)
-                make = _combining(table[symbol], _Operand("", earlier, 1), swapped=True)
+                make = combining(table[symbol], Operand("", earlier, 1), swapped=True)
                 yield Probe(op, None, make, Change("accumulate", symbol), odds)
         for mask in self._fitting(Type(Integer(1), result.type.shape)) if is_float(result) else ():
             for number in (0.0, -math.inf):
                 change = Change("where", f"{mask.word}, {spelled(number)}")
                 yield Probe(
-                    op, None, _masking(mask, number), change, (0.4 if op.line != self._next.line else 0.15) * mask.odds
+                    op, None, masking(mask, number), change, (0.4 if op.line != self._next.line else 0.15) * mask.odds
                 )
 
     def _constants(self, value: Value, old: float) -> Iterator[tuple[float, float]]:
@@ -265,7 +194,7 @@ class _Finder:
             )
             yield number, 1.0 if is_near else 0.1
 
-    def _replacing(self, position: int, other: _Operand) -> Probe:
+    def _replacing(self, position: int, other: Operand) -> Probe:
         def make(rewriter: Rewriter, value: Value, operands: Sequence[Value]) -> Value:
             return other.fitted(rewriter, value.type)
 
@@ -275,7 +204,7 @@ class _Finder:
 
     def _shifts(self, position: int | None, odds: float) -> Iterator[Probe]:
         for step in (1, -1):
-            make = _combining("arith.addi", _Operand("", step, 1))
+            make = combining("arith.addi", Operand("", step, 1))
             yield Probe(self._op, position, make, Change("shift", f"{step:+}"), odds)
 
     def _terms(self, position: int | None, type: Type, symbols: str, odds: float) -> Iterator[Probe]:
@@ -284,7 +213,7 @@ class _Finder:
             for symbol in filter(table.__contains__, symbols):
                 likely = odds * max(other.odds, other.odds**2) * (1.0 if symbol in "*+" else 0.5)
                 change = Change("term", f"{symbol} {other.word}")
-                yield Probe(self._op, position, _combining(table[symbol], other), change, min(likely, 2.0))
+                yield Probe(self._op, position, combining(table[symbol], other), change, min(likely, 2.0))
 
 
 def probes_of(kernel: Kernel, numbers: Collection[float]) -> Iterator[Probe]:
@@ -301,45 +230,3 @@ def _names(function: source.Function) -> tuple[set[str], set[str]]:
 
 def _is_number(value: Value) -> bool:
     return not isinstance(value.type.element, Pointer) and value.type.element.bits > 1
-
-
-def _instead(name: str, *, swapped: bool = False, **attributes: object) -> Make:
-    return lambda into, value, operands: into.emit(name, operands[:: -1 if swapped else 1], value.type, **attributes)
-
-
-def _calling(name: str, **attributes: object) -> Make:
-    return lambda into, value, operands: into.emit(name, [value], value.type, **attributes)
-
-
-def _keeping(position: int) -> Make:
-    return lambda into, value, operands: operands[position]
-
-
-def _combining(name: str, other: _Operand, *, swapped: bool = False) -> Make:
-    def make(into: Rewriter, value: Value, operands: Sequence[Value]) -> Value:
-        return into.emit(name, [value, other.fitted(into, value.type)][:: -1 if swapped else 1], value.type)
-
-    return make
-
-
-def _masking(mask: _Operand, number: float) -> Make:
-    def make(into: Rewriter, value: Value, operands: Sequence[Value]) -> Value:
-        condition = mask.fitted(into, Type(Integer(1), value.type.shape))
-        return into.select(condition, value, into.constant(number, value.type))
-
-    return make
-
-
-def _reducing(combiner: str, axis: int) -> Make:
-    def make(into: Rewriter, value: Value, operands: Sequence[Value]) -> Value:
-        left, right, total = (Value(Type(value.type.element)) for _ in range(3))
-        total.producer = Op(combiner, [left, right], [total], into.kernel.line)
-        return into.emit("tt.reduce", operands, value.type, Block([left, right], [total.producer], [total]), axis=axis)
-
-    return make
-
-
-def _rounding_up(into: Rewriter, value: Value, operands: Sequence[Value]) -> Value:
-    top = into.emit("arith.addi", operands, value.type)
-    top = into.emit("arith.subi", [top, into.constant(1, value.type)], value.type)
-    return into.emit("arith.divsi", [top, operands[1]], value.type)

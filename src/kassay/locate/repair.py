@@ -11,8 +11,8 @@ from kassay.errors import KernelError
 from kassay.locate.candidates import Candidate
 from kassay.locate.edits import edits
 from kassay.locate.patching import Inapplicable, Patcher
-from kassay.locate.probes import Switchboard
 from kassay.locate.reading import ReadingMode
+from kassay.locate.switchboard import Switchboard
 from kassay.results import Edit, SourceLine
 
 _BATCHES = (150, 250, 400, 800)

@@ -40,7 +40,7 @@ class Scores:
         ):
             start = source.start_of(line)
             best[start] = max(best.get(start, (0.0, line)), (score, line))
-        return {line: score for score, line in sorted(best.values(), reverse=True) if score}
+        return {line: score for score, line in sorted(best.values(), key=lambda pair: (-pair[0], pair[1])) if score}
 
     def blame(self, site: Site, own: float, feeding: float) -> None:
         """Score a site, and the offsets, masks and constants that feed it."""
