@@ -65,7 +65,7 @@ class Finding:
     suspects: tuple[SourceLine, ...] = ()
     remarks: tuple[Remark, ...] = ()
     edit: Edit | None = None
-    """One that cures every declared case, and this one."""
+    """One that cures every declared case, this one, and a few of other sizes."""
     other_cases: tuple[Mapping[str, object], ...] = ()
     """Further cases that show the same cause."""
     repeat: str = ""

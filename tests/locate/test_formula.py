@@ -128,6 +128,17 @@ def test_the_source_shows_where_values_part_and_the_edit_that_cures_it(check, op
     assert "variance - eps" in operator_path.read_text()
 
 
+def test_values_that_are_never_loaded_are_a_lead_only_if_the_golden_depends_on_them(check):
+    def remarks(*sources):
+        return " ".join(each.text for each in check(*sources).findings[0].remarks)
+
+    assert "never loads" in remarks(planted(ONLINE, "s_ptr + row * n + keys", "s_ptr + keys"))
+    padded = "def golden(s, v):\n    return (s - 1e30 * (torch.arange(70) >= 60)).softmax(-1) @ v\n"
+    shorter = ONLINE.replace("keys < n", "keys < 60")
+    assert check(shorter, padded).verdict is Verdict.PASSED
+    assert "never loads" not in remarks(planted(shorter, "acc * fade + ", "acc + "), padded)
+
+
 def test_an_edit_that_cures_one_case_of_two_is_not_shown(check, marked):
     result = check(
         """

@@ -89,6 +89,16 @@ def test_a_table_that_never_was_float64_leaves_it_undecided(equiv, write):
     assert (result.answer, result.exit_code, result.findings[0].kind) == ("undecided", 3, "narrow-values")
 
 
+def test_a_cached_table_remembers_that_it_came_from_float32(equiv, write):
+    source = """
+        import functools
+        ANGLES = torch.arange(128.0) / 7
+        table = functools.cache(lambda: ANGLES.sin())
+        custom_op = lambda x: x * table()
+    """
+    assert equiv(write(golden="x * (torch.arange(128.0) / 7).sin()", more=source)).answer == "undecided"
+
+
 def test_rules_of_rounding_that_part_only_at_ties_are_not_called_the_same(equiv, write):
     result = equiv(write("tl.floor(x + 0.5)", "x.round()"))
     assert (result.answer, result.findings[0].kind) == ("undecided", "ties")

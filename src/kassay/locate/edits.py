@@ -68,7 +68,8 @@ def edits(line: SourceLine, change: Change) -> Iterator[Edit]:
             for part, new in _KINDS[change.kind](node, change.word, text):
                 old = row(part)
                 before, after = old[: part.col_offset].decode(), old[part.end_col_offset :].decode()
-                new = new if isinstance(part, ast.stmt) else _bracketed(new, part, statement)
+                is_enclosed = before.rstrip().endswith("(") and after.lstrip().startswith(")")
+                new = new if isinstance(part, ast.stmt) or is_enclosed else _bracketed(new, part, statement)
                 if (whole := before + new + after) != old.decode():
                     yield Edit(SourceLine(line.file, part.lineno), old.decode(), whole)
 

@@ -29,6 +29,7 @@ _TOLERANCE = 2e-10
 """Relative. With a million values in the pool, about one stranger in ten thousand then matches by chance."""
 _SIMPLE_BITS = 16
 _SAMPLE = 48
+_ZEROING = ("mul", "select", "where", "masked", "tril", "triu")
 
 
 def informative(values: NDArray[np.float64]) -> NDArray[np.bool_]:
@@ -43,8 +44,8 @@ def among(sizes: NDArray[np.float64], table: NDArray[np.float64]) -> NDArray[np.
 
 
 def masked(values: NDArray[np.float64], name: str) -> NDArray[np.bool_]:
-    """Where an elementwise op has given what masks fill in. A difference of 0 is a row's maximum, and no mask."""
-    return ((values == 0) & ("sub" not in name and "add" not in name)) | np.isinf(values) | (values < -1e4)
+    """Where an elementwise op has given what masks fill in. A difference or a rounding that is 0 is no mask."""
+    return ((values == 0) & any(word in name for word in _ZEROING)) | np.isinf(values) | (values < -1e4)
 
 
 @dataclass(eq=False)
@@ -61,14 +62,6 @@ class Print:
 
     unused: NDArray[np.bool_] | None = None
     """The elements that the golden went on to mask."""
-
-    taken: NDArray[np.bool_] | None = None
-    """Of an input, the `sizes` that went into arithmetic."""
-
-    def take(self, operand: NDArray[np.float64]) -> None:
-        if self.taken is None or not self.taken.all():
-            table = np.sort(np.append(np.abs(operand), 0.0))
-            self.taken = among(self.sizes, table) | (False if self.taken is None else self.taken)
 
     def mask(self, where: NDArray[np.bool_]) -> None:
         """Mark elements of this, and of what it was made from element by element."""
@@ -90,6 +83,8 @@ class Reference:
     numbers: set[float]
     is_whole: bool
     """False if there was too much to record."""
+    is_golden: bool = False
+    """False for the custom op of another file."""
     results: Mapping[str, Any]
     scratch: frozenset[str]
 
@@ -111,6 +106,7 @@ def wide_reference(sides: Sides, nudge: Nudge, *, golden: bool = True) -> Refere
         prints=mode.prints + prints_of(mode.tape),
         numbers=mode.numbers | mode.tape.numbers,
         is_whole=mode.size + 4 * mode.tape.size <= MOST_BYTES,
+        is_golden=golden,
         results=seen.values,
         scratch=seen.scratch,
     )
@@ -143,10 +139,6 @@ class _FingerprintMode(RecordingMode):
         line, copies = self.stack[0] if self.stack else None, is_copy(call)
         with untraced():
             parents = [each for x in tensors_in(call.args) for each in self._makers.get(x.untyped_storage(), ())]
-            for operand in () if copies or self.size > MOST_BYTES else tensors_in(call.args):
-                for maker in self._makers.get(operand.untyped_storage(), ()):
-                    if maker.line is None and not maker.parents and operand.dtype is torch.float64:
-                        maker.take(operand.detach().numpy())
             for tensor in tensors_in(result):
                 made = parents if copies else self._print(tensor, line, parents, is_elementwise(call.op))
                 self._makers[tensor.untyped_storage()] = list(dict.fromkeys(made))
@@ -207,7 +199,7 @@ class Pool:
 
     def owners(self, values: NDArray[np.float64]) -> NDArray[np.int64]:
         """For each of some informative values, the number of a print that has it, or -1."""
-        sizes = np.abs(values)
+        sizes = np.nan_to_num(np.abs(values))
         places = np.searchsorted(self._values, sizes * (1 - _TOLERANCE))
         return np.where(self._values[places] <= sizes * (1 + _TOLERANCE), self._owners[places], -1)
 
@@ -217,12 +209,15 @@ class Pool:
             sample = each.sizes[:: max(each.sizes.size // _SAMPLE, 1)]
             each.found = not sample.size or bool(among(sample, values).mean() > 0.9)
 
+    def factor_of(self, values: NDArray[np.float64]) -> float | None:
+        """What makes some informative values the golden's: 1, or one of either side's constants."""
+        sample = values[:: max(values.size // _SAMPLE, 1)]
+        shares = (self.owners(np.outer(self._factors, sample)) >= 0).mean(axis=1) if sample.size > 1 else np.zeros(1)
+        return next((factor for factor, share in zip(self._factors, shares, strict=False) if share > 0.9), None)
+
     def has_scaled(self, values: NDArray[np.float64]) -> bool:
         """Whether these are the golden's values but for a constant factor, or their reciprocals."""
-        sample = values[:: max(values.size // _SAMPLE, 1)]
-        with np.errstate(all="ignore"):
-            scaled = np.nan_to_num(np.vstack([np.outer(self._factors, sample), 1 / sample]), posinf=0.0)
-        return sample.size > 1 and bool((((self.owners(scaled) >= 0) & (scaled != 0)).mean(axis=1) > 0.9).any())
+        return self.factor_of(values) is not None or self.factor_of(1 / values) == 1
 
     def has_relations(self, pairs: NDArray[np.float64]) -> NDArray[np.bool_]:
         """Whether the golden has neighbours with the ratio or the difference of each pair.
@@ -246,13 +241,12 @@ class Pool:
 
     def knows(self, number: float) -> bool:
         """Whether the golden computes with a constant, perhaps inverted or folded with log2(e)."""
-        forms = np.outer(
-            [number, 1 / number, 1 - number, number**0.5 if number > 0 else 1], [1, math.log(2), 1 / math.log(2)]
-        )
+        bases = abs(number) * np.array([1, math.log(2), 1 / math.log(2)])
+        forms = np.array([bases, 1 / bases, 1 - bases, np.sqrt(bases)])
         return bool(np.isclose(np.abs(forms).reshape(-1, 1), [1.0, *map(abs, self._goldens)], 1e-7, 0).any())
 
     @cached_property
     def _factors(self) -> list[float]:
         numbers = {2.0, *(abs(each) for each in self._numbers if 1e-4 < abs(each) < 1e6)}
         bases = {number * base for number in (1.0, *numbers) for base in (1.0, math.log2(math.e), math.log(2))}
-        return sorted((bases | {1 / each for each in bases}) - {1.0})
+        return [1.0, *sorted((bases | {1 / each for each in bases}) - {1.0})]

@@ -34,7 +34,7 @@ class Evidence:
     masks: bool = False
     """Whether it put a mask's fill in the place of some values."""
     used: list[NDArray[np.float64]] = field(default_factory=list)
-    """The live values that the golden has."""
+    """The live values."""
     loaded: list[NDArray[np.float64]] = field(default_factory=list)
     is_scaled: bool = False
     """Whether its values are the golden's but for a constant factor, or a factor or an offset of each row."""
@@ -128,6 +128,8 @@ class _Walk:
         for step in self._tape.steps:
             if step.values is not None and step.site.computes:
                 by_site[step.site].append(step)
+            elif step.values is not None and step.rule == "read":
+                self._evidence[step.site].loaded.append(step.values[step.detail.active])
         for steps in by_site.values():
             values = np.concatenate([np.ravel(step.values) for step in steps if step.values is not None])
             telling, owners = informative(values), np.full(values.size, -2)
@@ -173,7 +175,7 @@ class _Walk:
             evidence.agreed += int(agreed.sum())
             evidence.strange += int(strange.sum())
             evidence.prints.update(self._prints[owner] for owner in owners[live & matched][:2])
-            evidence.used.append(step.values[live & matched])
+            evidence.used.append(step.values[live])
             if strange.any():
                 self._samples[step.site].append(step.values[strange][:16])
                 if step.shape:
@@ -198,8 +200,6 @@ class _Walk:
     def _pass_on(self, step: Step, marks: Marks) -> None:
         if step.rule == "read":
             self._read(step.detail, marks, step.site)
-            if step.values is not None:
-                self._evidence[step.site].loaded.append(step.values[step.detail.active])
             marks = marks * ~step.detail.active if step.inputs else marks
         elif step.rule in ("each", "select") and step.values is not None:
             gone = masked(step.values, name := step.site.name)

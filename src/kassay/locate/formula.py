@@ -11,7 +11,7 @@ import numpy as np
 from kassay.errors import CaseFailed
 from kassay.locate.candidates import kernel_candidates, source_candidates
 from kassay.locate.equivalence import Nudge, Observation
-from kassay.locate.fingerprints import Pool, Reference
+from kassay.locate.fingerprints import Pool, Reference, among
 from kassay.locate.flow import follow
 from kassay.locate.gaps import Goal
 from kassay.locate.oddities import rank_source
@@ -36,6 +36,8 @@ NUDGES = (Nudge(draw=1, inputs=2.0**-12), Nudge())
 """The first gives 16-bit inputs all the digits of a float64, so that their sums and products do not match by chance."""
 _LAUNCH_SECONDS = 0.5
 """An edited kernel may never end."""
+_FAR_FETCHED = 0.1
+"""A cure with lower odds, and no spelling in the source, more likely dodges the fault."""
 _SAMPLINGS = (1, 7, 61)
 
 
@@ -74,6 +76,14 @@ def locate_formula(
             break
     else:
         return None
+
+    def matter(sizes: Any) -> bool:
+        """Whether the golden's result moves with the inputs of these magnitudes."""
+        other = sides.with_inputs(nudge, lambda x: np.where(among(np.abs(x), sizes), x * 1.25, x))
+        with suppress(CaseFailed):
+            return golden.is_golden and bool(goal.shortfall((moved := other.golden(Nudge())).values, moved.scratch))
+        return False
+
     scores, remarks = Scores(tape), dict[SourceLine, str]()
     if isinstance(seen, CaseFailed):
         rank_accesses(scores, seen.finding.suspects)
@@ -87,7 +97,7 @@ def locate_formula(
         remarks |= remarks_on(flow, pool)
         if any(not np.isfinite(seen.values[name][wrong]).all() for name, wrong in misses.items()):
             remarks |= first_non_finite(flow, scores)
-        remarks |= rank_loads(scores, flow, pool) or rank_masks(scores, flow)
+        remarks |= rank_loads(scores, flow, pool, matter) or rank_masks(scores, flow, pool)
         if not any(wrong.any() for wrong in misses.values()):
             rank_accesses(scores, named)
     oddities = rank_source(scores)
@@ -107,9 +117,11 @@ def locate_formula(
     repair = Repair(shortfall, before, tape.launches, search.patcher, search.seconds)
     found = repair.search(candidates)
     edit = repair.spell(found[0]) if found else None
+    found = found if edit else [each for each in found if each.odds > _FAR_FETCHED]
     cured = tuple(edit.line if edit and each is found[0] else each.line for each in found)
     lines = list(scores.lines())
     ranked = tuple(dict.fromkeys((*cured, *lines[:2], *repair.helped[:1], *lines)))
+    remarks = {line: text for line, text in remarks.items() if not (line in cured[:1] and text.startswith("matches"))}
     remarks |= {line: text for line, text in oddities.items() if line in ranked[:3]}
     return Location(ranked=ranked, cured=cured, remarks=remarks, edit=edit)
 

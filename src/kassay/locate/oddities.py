@@ -39,6 +39,11 @@ def rank_source(scores: Scores) -> dict[SourceLine, str]:
                 names = source.names_in(source.own_nodes(statement), ast.Store)
                 users = (each for each in statements if names & _reads(each) and each.lineno > line.line)
                 table[line] = 0.95 * max((known.get(SourceLine(file, each.lineno), 0.0) for each in users), default=0.0)
+            elif isinstance(statement, ast.Return) and statement.value is not None and line not in known:
+                makers = (each for each in statements if _writes(each) & _reads(statement))
+                table[line] = 1.01 * max(
+                    (known.get(SourceLine(file, each.lineno), 0.0) for each in makers), default=0.0
+                )
         for node, score, remark in (
             *_lost_values(function, statements),
             *_crossed_arguments(file, statements),

@@ -185,6 +185,9 @@ class _Finder:
         if not is_float(value):
             yield from ((number, 0.2) for number in (0, 1) if abs(number - old) > 1 and _is_number(value))
             return
+        if self._op.name == "scf.for" and math.isinf(old):  # A maximum that starts at 0 would hide a NaN, and be wrong.
+            yield from ((math.copysign(1e30, old), 1.0), (-old, 1.5))
+            return
         is_filler = self._op.name in ("tt.load", "arith.select", "scf.for", "arith.truncf")
         usual = (0.0, -math.inf, 1.0, -old) if is_filler else (0.0, 1.0, -old or -math.inf, 0.5, 2.0)
         yield from ((number, 1.5 if is_filler else 0.6) for number in dict.fromkeys(usual) if number != old)
@@ -210,7 +213,10 @@ class _Finder:
     def _terms(self, position: int | None, type: Type, symbols: str, odds: float) -> Iterator[Probe]:
         table = _INTEGER_OPS if isinstance(type.element, Integer) else _FLOAT_OPS
         for other in self._fitting(type):
-            for symbol in filter(table.__contains__, symbols):
+            is_count = table is _FLOAT_OPS and not (
+                is_float(other.value) if isinstance(other.value, Value) else isinstance(other.value, float)
+            )
+            for symbol in (each for each in symbols if each in table and not (is_count and each in "+-")):
                 likely = odds * max(other.odds, other.odds**2) * (1.0 if symbol in "*+" else 0.5)
                 change = Change("term", f"{symbol} {other.word}")
                 yield Probe(self._op, position, combining(table[symbol], other), change, min(likely, 2.0))

@@ -2,7 +2,8 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -44,6 +45,23 @@ def depths(evidence: Mapping[Site, Evidence]) -> dict[Site, int]:
     return {site: len(lines - set(site.stack[:1])) for site, lines in before.items()}
 
 
+def first_difference(evidence: Mapping[Site, Evidence]) -> Site:
+    """The site whose values first part from the golden's, or the results' if none does."""
+    depth, (*_, end) = depths(evidence), evidence
+    strange = [site for site, seen in evidence.items() if is_strange(site, seen) and site.stack]
+    scaled = [site for site, seen in evidence.items() if is_off_by_a_factor(seen) and site.stack]
+    return min(strange or scaled, key=lambda x: (depth[x], evidence[x].agreed / evidence[x].live), default=end)
+
+
+def matches_before(site: Site, evidence: Mapping[Site, Evidence]) -> list[Site]:
+    """The nearest sites that computed what a site took, and that match the golden."""
+    reached = [site]
+    for each in reached:
+        if each is site or not evidence[each].matched:
+            reached += [x for x in evidence if x in evidence[each].sources and x not in reached]
+    return [each for each in reached[1:] if evidence[each].matched and each.stack]
+
+
 def rank_values(scores: Scores, flow: Flow) -> None:
     """The first strange values are the likeliest causes, and then what chose their operands."""
     evidence, depth = flow.evidence, depths(flow.evidence)
@@ -52,6 +70,8 @@ def rank_values(scores: Scores, flow: Flow) -> None:
         if site.op is not None and site.kernel is not None and site.op.name == "tt.load" and seen.is_vouched:
             scores.clear(site.kernel, site.op.operands[0])
     *_, end = evidence
+    first = first_difference(evidence)
+    last_matches = set(matches_before(first, evidence)) if evidence[first].matched < evidence[first].live / 20 else ()
     for site in reversed(evidence):
         seen, weight, passing = evidence[site], max(_LATER ** depth[site], 0.25), 0.0
         if site is end:
@@ -63,7 +83,7 @@ def rank_values(scores: Scores, flow: Flow) -> None:
             passing = weight * (0.75 if is_always else 0.9)
         elif is_off_by_a_factor(seen):
             passing = max(handed[site], 0.7 * weight)
-            scores.blame(site, passing, passing)
+            scores.blame(site, passing, passing * 1.3)
             passing *= 0.85
         elif seen.marks & SUSPECT:
             passing = handed[site] * (0.7 if seen.is_scaled else 1.0)
@@ -71,7 +91,7 @@ def rank_values(scores: Scores, flow: Flow) -> None:
         if seen.marks & WRONG:
             # The last value that matches may be the wrong one of the golden's.
             behind = max(_BEHIND_A_MATCH * (0.5 if seen.matched else 1.0), 0.9 * handed[site] * bool(seen.matched))
-            scores.blame(site, behind, behind * 0.5)
+            scores.blame(site, max(behind, 0.8 * (site in last_matches)), behind * 0.5)
         for each in seen.sources:
             handed[each] = max(handed[each], passing * (0.9 if each.stack[:1] != site.stack[:1] else 1.0))
     if flow.is_blank:
@@ -82,8 +102,8 @@ def rank_values(scores: Scores, flow: Flow) -> None:
             scores.blame_launch(site.kernel, None, 1.1)
 
 
-def rank_loads(scores: Scores, flow: Flow, pool: Pool) -> dict[SourceLine, str]:
-    """Blame the loads of an input if the golden uses values of it that no load gave. The result is their remarks."""
+def rank_loads(scores: Scores, flow: Flow, pool: Pool, matter: Callable[[Any], bool]) -> dict[SourceLine, str]:
+    """Blame the loads of an input if no load gave some values of it that `matter`. The result is their remarks."""
     loads = {
         site: np.unique(np.abs(np.concatenate([*seen.loaded, [0.0]])))
         for site, seen in flow.evidence.items()
@@ -93,15 +113,15 @@ def rank_loads(scores: Scores, flow: Flow, pool: Pool) -> dict[SourceLine, str]:
     remarks: dict[SourceLine, str] = {}
     short: list[Site] = []
     whole: list[Site] = []
-    for known, taken in ((each, each.taken) for each in pool.prints if each.taken is not None):
+    for known in (each for each in pool.prints if each.line is None and not each.parents):
         table = np.unique(np.append(known.sizes, 0.0))
         sites = [site for site, values in loads.items() if values.size > 1 and among(values[1:], table).mean() > 0.5]
-        used = taken if known.unused is None else taken & ~known.unused[informative(known.values)]
-        missed = int((used & ~among(known.sizes, everything)).sum())
-        (short if missed else whole).extend(sites)
-        remarks |= {
-            site.stack[0]: f"never loads {missed:,} values that the golden uses" for site in sites[:1] if missed
-        }
+        missed = table[~among(table, everything)]
+        if sites and missed.size and matter(missed):
+            short += sites
+            remarks[sites[0].stack[0]] = "never loads some values that the golden's result depends on"
+        else:
+            whole += sites
     if short:
         scores.scale(0.7)
     for site in (*whole, *short) if short else ():
@@ -113,42 +133,46 @@ def rank_loads(scores: Scores, flow: Flow, pool: Pool) -> dict[SourceLine, str]:
     return remarks
 
 
-def rank_masks(scores: Scores, flow: Flow) -> dict[SourceLine, str]:
+def rank_masks(scores: Scores, flow: Flow, pool: Pool) -> dict[SourceLine, str]:
     """A wrong mask or bound makes no strange value. It loses values that the golden uses, or keeps those that it masks.
 
     The result is the remarks on such lines.
     """
-    solid: dict[tuple[Kernel | None, Print], list[Site]] = defaultdict(list)
-    for site, seen in flow.evidence.items():
-        if seen.matched >= max(0.98 * seen.live, _FEW) and seen.marks & WRONG and site.stack and not seen.has_nan:
-            solid[site.kernel, seen.prints.most_common(1)[0][0]].append(site)
-    remarks: dict[SourceLine, str] = {}
-    leads: list[tuple[Site, bool]] = []
-    for (kernel, known), sites in solid.items():
-        here = [site for site in flow.evidence if site.kernel is kernel]
-        used = np.unique(np.abs(np.concatenate([each for site in here for each in flow.evidence[site].used])))
+    for (kernel, known), (sites, used) in _counterparts(flow, pool).items():
         telling = informative(known.values)
-        is_used = among(np.abs(known.values[telling]), used)
+        is_used = among(np.abs(known.values[telling]), np.unique(np.abs(np.concatenate(used))))
         is_masked = np.zeros_like(is_used) if known.unused is None else known.unused[telling]
         lost, kept = int((~is_used & ~is_masked).sum()), int((is_used & is_masked).sum())
-        later = [site for site in here[here.index(sites[0]) :] if site.stack]
+        here = [site for site in flow.evidence if site.kernel is kernel]
+        later = [site for site in here[here.index(sites[0]) :] if site.stack and flow.evidence[site].marks & SUSPECT]
         maskers = [site for site in later if flow.evidence[site].masks]
         maskers = maskers or [site for site in later if kept and site.name in ("arith.select", "where")]
+        is_last = any(is_strange(x, flow.evidence[x]) and not flow.evidence[x].sources.isdisjoint(sites) for x in later)
         # An online softmax has only a few of the golden's weights, and they match.
-        if known.line is not None and (kept or (lost and (maskers or (kernel and is_used.sum() > lost / 3)))):
+        if kept or (lost and (maskers or (kernel and is_last and is_used.sum() > lost / 3))):
             culprit = next(iter(maskers), sites[-1])
-            verb = "keeps" if kept > lost else "drops" if maskers else "lacks"
-            words = f"{verb} {max(lost, kept):,} values that the golden {'masks' if kept > lost else 'uses'}"
-            remarks.setdefault(culprit.stack[0], words)
-            leads.append((culprit, bool(lost)))
-            break
-    if leads:
-        scores.scale(0.7)
-    for site, is_short in leads:
-        scores.blame(site, *((0.6, 0.6) if site.computes and not flow.evidence[site].masks else (1.0, 1.0)))
-        if is_short and site.op is not None and site.kernel is not None:
-            scores.blame_op(site.kernel, site.op, 0.0, 0.6 if site.computes else 0.9, with_bounds=True)
-    return remarks
+            scores.scale(0.7)
+            scores.blame(culprit, *[1.0 if maskers else 0.6] * 2)
+            if lost and culprit.op is not None and kernel is not None:
+                scores.blame_op(kernel, culprit.op, 0.0, 0.85, with_bounds=True)
+            verb, count = ("keeps", kept) if kept > lost else ("drops" if maskers else "lacks", lost)
+            return {culprit.stack[0]: f"{verb} {count:,} values that the golden {'masks' if kept > lost else 'has'}"}
+    return {}
+
+
+def _counterparts(flow: Flow, pool: Pool) -> dict[tuple[Kernel | None, Print], tuple[list[Site], list[Any]]]:
+    """The golden's tensors that some sites of a kernel compute, perhaps scaled, with those sites and what they used."""
+    found: dict[tuple[Kernel | None, Print], tuple[list[Site], list[Any]]] = defaultdict(lambda: ([], []))
+    for site, seen in flow.evidence.items():
+        if seen.live >= _FEW and seen.marks & WRONG and site.stack and not seen.has_nan:
+            values = np.concatenate(seen.used)
+            factor = pool.factor_of(values)
+            if factor is not None and ((owners := pool.owners(values * factor)) >= 0).mean() > 0.98:
+                known = pool.prints[int(np.bincount(owners[owners >= 0]).argmax())]
+                if known.line is not None:
+                    found[site.kernel, known][0].append(site)
+                    found[site.kernel, known][1].append(values * factor)
+    return found
 
 
 def _only_moves(site: Site) -> bool:

@@ -36,7 +36,7 @@ class ReadingMode(Observing, WideMode):
         self.thresholds: set[float] = set()
         """The constants that torch ops compare or clamp floats with."""
         self.tables: set[Table] = set()
-        self._seen: set[torch.UntypedStorage] = set()
+        self._seen: dict[torch.UntypedStorage, set[Table]] = {}
 
     def rewrite_launch(self, kernel: Kernel, arguments: Sequence[Any]) -> tuple[Kernel, Sequence[Any]]:
         with untraced():
@@ -53,13 +53,12 @@ class ReadingMode(Observing, WideMode):
         return words.view(np.float64)
 
     def handle(self, op: Op, args: Arguments, kwargs: Keywords) -> Any:
-        if op.route is Route.COMPUTE:
-            self._note_tables(tensors_in((*args, *kwargs.values())))
+        tables = self._note_tables(tensors_in((*args, *kwargs.values())) if op.route is Route.COMPUTE else [])
         result = super().handle(op, args, kwargs)
         if op.route is not Route.LAYOUT and op.makes_results:
             for tensor in tensors_in(result):
                 if tensor.layout is torch.strided:
-                    setattr(tensor.untyped_storage(), _MADE_WIDE, True)
+                    setattr(tensor.untyped_storage(), _MADE_WIDE, tables)
         return result
 
     def evaluate(self, call: Call) -> Any:
@@ -73,14 +72,24 @@ class ReadingMode(Observing, WideMode):
     def _number(self, value: Any) -> Any:
         return self._read(float(value)) if isinstance(value, float) else value
 
-    def _note_tables(self, tensors: list[Tensor]) -> None:
+    def _note_tables(self, tensors: list[Tensor]) -> frozenset[Table]:
+        """The tables that went into some tensors. A tensor that the user's code caches remembers its own."""
+        found: set[Table] = set()
         for tensor in tensors:
-            if tensor.dtype not in _NARROW or tensor.layout is not torch.strided or tensor.is_meta:
-                continue
-            storage = tensor.untyped_storage()
-            if hasattr(storage, _MADE_WIDE) or storage in self._seen:
-                continue
-            self._seen.add(storage)
-            values = tensor.detach().as_strided((storage.nbytes() // tensor.dtype.itemsize,), (1,), 0).double()
-            if bool(((values * 16).frac().abs() > 0).any()):  # Masks, counts and halves lost nothing to rounding.
-                self.tables.add(Table(zlib.crc32(values.numpy().tobytes()), torch.finfo(tensor.dtype).eps))
+            if tensor.layout is torch.strided and not tensor.is_meta:
+                storage = tensor.untyped_storage()
+                if not hasattr(storage, _MADE_WIDE) and storage not in self._seen:
+                    self._seen[storage] = _as_table(tensor)
+                found |= getattr(storage, _MADE_WIDE, self._seen.get(storage, set()))
+        self.tables |= found
+        return frozenset(found)
+
+
+def _as_table(tensor: Tensor) -> set[Table]:
+    if tensor.dtype not in _NARROW:
+        return set()
+    count = tensor.untyped_storage().nbytes() // tensor.dtype.itemsize
+    values = tensor.detach().as_strided((count,), (1,), 0).double()
+    if not bool(((values * 16).frac().abs() > 0).any()):  # Masks, counts and halves lost nothing to rounding.
+        return set()
+    return {Table(zlib.crc32(values.numpy().tobytes()), torch.finfo(tensor.dtype).eps)}

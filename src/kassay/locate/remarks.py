@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 
 from kassay.locate.fingerprints import Pool
-from kassay.locate.flow import WRONG, Flow
-from kassay.locate.ranking import depths, is_off_by_a_factor, is_strange
+from kassay.locate.flow import Flow
+from kassay.locate.ranking import first_difference, matches_before
 from kassay.locate.scores import Scores
-from kassay.locate.tape import Site
 from kassay.results import SourceLine
 
 
@@ -20,15 +19,13 @@ def first_non_finite(flow: Flow, scores: Scores) -> dict[SourceLine, str]:
 
 
 def remarks_on(flow: Flow, pool: Pool) -> Iterator[tuple[SourceLine, str]]:
-    evidence, depth = flow.evidence, depths(flow.evidence)
-    strange = [site for site, seen in evidence.items() if is_strange(site, seen) and site.stack]
-    scaled = [site for site, seen in evidence.items() if is_off_by_a_factor(seen) and site.stack]
-    *_, end = evidence
-    first = min(
-        strange or scaled, key=lambda site: (depth[site], evidence[site].agreed / evidence[site].live), default=end
-    )
-    matching = [site for site in _computed_before(first, flow) if evidence[site].matched and site.stack]
-    differing = {site.stack[0] for site in (*strange, *scaled)}
+    evidence = flow.evidence
+    first, (*_, end) = first_difference(evidence), evidence
+    matching = matches_before(first, evidence)
+    differing = {
+        line for site, seen in evidence.items() if seen.strange and not seen.matched for line in site.stack[:1]
+    }
+    differing |= set(first.stack[:1])
     had = [evidence[site].prints.most_common(1)[0][0] for site in matching]
     for site, known in list(zip(matching, had, strict=True))[:2]:
         if site.stack[0] not in differing:
@@ -45,15 +42,6 @@ def remarks_on(flow: Flow, pool: Pool) -> Iterator[tuple[SourceLine, str]]:
             first.stack[0],
             f"first value that differs{share}" + _at(counterpart.line if counterpart else None, first.stack[0]),
         )
-
-
-def _computed_before(site: Site, flow: Flow) -> list[Site]:
-    """The nearest sites that computed what a site took."""
-    reached = [site]
-    for each in reached:
-        if each is site or not (each.computes and flow.evidence[each].matched):
-            reached += [x for x in flow.evidence if x in flow.evidence[each].sources and x not in reached]
-    return [each for each in reached[1:] if each.computes and flow.evidence[each].marks & WRONG]
 
 
 def _at(golden: SourceLine | None, ours: SourceLine) -> str:

@@ -90,7 +90,7 @@ class Scores:
     def _raise(self, op: Op, score: float) -> None:
         self.ops[op] = max(self.ops[op], score)
         for line in op.callers:
-            self.silent[line] = max(self.silent[line], score * 0.75)
+            self.silent[line] = max(self.silent[line], score * 0.85)
 
     def blame_launch(self, kernel: Kernel, parameter: str | None, score: float) -> None:
         """Score what launches pass for a parameter, or with None their grids."""

@@ -1,6 +1,6 @@
 """Run an operator's custom op or its golden whole in another arithmetic, on one case."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 
@@ -56,6 +56,10 @@ class Sides:
 
     def golden(self, nudge: Nudge, mode: ReadingMode | None = None) -> Observation:
         return self._observe(nudge, mode or ReadingMode(nudge.constants), golden=True)
+
+    def with_inputs(self, nudge: Nudge, change: Callable[[Values], Values]) -> "Sides":
+        """The same case, with each float input nudged and then changed."""
+        return replace(self, values=_Nudged(self.values.copy(), nudge, change))
 
     def launch(self, mode: Observing) -> Run:
         """One run of the custom op, with its results rounded to their declared dtypes."""
@@ -133,7 +137,7 @@ class Sides:
 class _Nudged(Snapshot):
     """Inputs moved by less than their dtype may be able to hold, so that each copy gets its shadows too."""
 
-    def __init__(self, inputs: InputBundle, nudge: Nudge) -> None:
+    def __init__(self, inputs: InputBundle, nudge: Nudge, change: Callable[[Values], Values] = lambda x: x) -> None:
         generator = numpy.random.default_rng(nudge.draw)
         self._shadows: dict[Place, Tensor] = {}
         with untraced():
@@ -143,7 +147,8 @@ class _Nudged(Snapshot):
                     # Whole numbers alone are most likely masks or positions, which the op may test for equality.
                     if bool((values.frac().abs() > 0).any()):
                         shifts = generator.uniform(-nudge.inputs, nudge.inputs, tuple(values.shape))
-                        round_into(stored, values.mul_(torch.from_numpy(numpy.asarray(1 + shifts))))
+                        moved = change(numpy.asarray(values.numpy() * (1 + shifts)))
+                        round_into(stored, values.copy_(torch.from_numpy(moved)))
                         self._shadows[place] = shadow_storage(tensor)
         super().__init__(inputs)
 

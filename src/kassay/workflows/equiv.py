@@ -158,7 +158,8 @@ class Comparison:
         remarks = (
             replace(each, text=each.text.replace("the golden", "A").replace("golden", "A")) for each in finding.remarks
         )
-        return replace(finding, remarks=tuple(remarks)) if last else finding
+        message = finding.message.replace(" against ", " in A against B's ", 1)
+        return replace(finding, message=message, remarks=tuple(remarks)) if last else finding
 
     def _observe(self, side: int, nudge: Nudge) -> Observation:
         is_golden = side == len(self._workers)

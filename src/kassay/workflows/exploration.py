@@ -117,7 +117,10 @@ class Exploration:
 
     def _record(self, variation: Variation, outcome: Outcome, fault: Finding | None) -> None:
         if outcome.declined not in ("", INAPPLICABLE):
-            self.declined.append(f"{variation}: {outcome.declined.splitlines()[0][:120]}")
+            first, *rest = (
+                outcome.declined.splitlines()
+            )  # A compiler's error gives its place first, and its cause last.
+            self.declined.append(f"{variation}: {' '.join([first, *rest[-1:] * first.endswith(':')])[:200]}")
         elif not outcome.declined:
             verdict = Verdict.PASSED if fault is None else Verdict.FRAGILE
             self.cases.append(CaseResult(labels=self._labels(variation), verdict=verdict, generated=True))

@@ -13,7 +13,7 @@ _KINDS = (
     "different-formula", "precision", "wrong-values", "non-finite", "never-written", "uninitialised", "shape",
     "out-of-bounds", "store-outside-view", "race", "dtype", "changed-input", "input-not-updated",
 )  # fmt: skip
-_MOST_FINDINGS = 3
+_MOST_FINDINGS, _OTHER_SIZES = 3, 4
 _SMALL, _SIZES_TO_TRY = 2**16, (2**14, 2**16, 2**18, 2**20)
 """In elements of all inputs."""
 _SECONDS, _FRAGILE_SECONDS = 3.0, 1.0
@@ -52,7 +52,7 @@ class Locator:
         if request.variation is not None and request.variation.layout is not None:
             seconds = 0.0  # No small edit teaches a kernel strides.
         generated = (request,) * (request.variation is not None)
-        to_cure = (*generated, *(Request(index=index) for index in self._declared))
+        to_cure = (*generated, *(Request(index=index) for index in self._declared), *self._resized(request.index))
         explained = self._examiner.explain(finding, Inquest(request=small, seconds=seconds, to_cure=to_cure))
         if small is not request and small.variation is not None and explained.suspects:
             explained = replace(
@@ -60,12 +60,22 @@ class Locator:
             )
         return explained
 
+    def _resized(self, index: int) -> list[Request]:
+        """An edit may fit the declared sizes by chance."""
+        declared = self._declared[index]
+        chosen = self._generator(index).sizes()[:_OTHER_SIZES]
+        return [Request(index=index, variation=variation, declared=declared) for variation in chosen]
+
+    def _generator(self, index: int) -> Generator:
+        dimensions = Dimensions.of(self._outline.cases[index], self._outline.cases)
+        return Generator(dimensions, self._outline.limits, self._declared[index].block_sizes, ())
+
     def _shrunk(self, finding: Finding, request: Request) -> Request:
         case = self._outline.cases[request.index]
         if request.variation is not None or case.elements <= _SMALL:
             return request
         declared = self._declared[request.index]
-        generator = Generator(Dimensions.of(case, self._outline.cases), self._outline.limits, (), ())
+        generator = self._generator(request.index)
         tried = (generator.modest(elements) for elements in _SIZES_TO_TRY)
         for sizes in {str(sizes): sizes for sizes in tried if sizes}.values():
             self._progress("Shrinking the failing case")
