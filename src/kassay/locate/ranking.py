@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -145,7 +146,8 @@ def rank_masks(scores: Scores, flow: Flow, pool: Pool) -> dict[SourceLine, str]:
         lost, kept = int((~is_used & ~is_masked).sum()), int((is_used & is_masked).sum())
         here = [site for site in flow.evidence if site.kernel is kernel]
         later = [site for site in here[here.index(sites[0]) :] if site.stack and flow.evidence[site].marks & SUSPECT]
-        maskers = [site for site in later if flow.evidence[site].masks]
+        early = takewhile(lambda x: not (flow.evidence[x].strange and not flow.evidence[x].agreed), later)
+        maskers = [site for site in early if flow.evidence[site].masks]
         maskers = maskers or [site for site in later if kept and site.name in ("arith.select", "where")]
         is_last = any(is_strange(x, flow.evidence[x]) and not flow.evidence[x].sources.isdisjoint(sites) for x in later)
         # An online softmax has only a few of the golden's weights, and they match.
