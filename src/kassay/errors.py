@@ -42,6 +42,23 @@ class CaseFailed(KassayError):
 class WorkerLost(CaseFailed):
     """A worker process crashed, exited or ran out of time."""
 
+    def __init__(self, finding: Finding, stage: str, waiting: bool = False) -> None:
+        super().__init__(finding, stage)
+        self.waiting = waiting
+        """Whether it was waiting for another rank."""
+
+
+class OutOfStep(KassayError):
+    """This rank cannot go on with the others, so all must be started anew."""
+
+    def __init__(self, finding: Finding, stage: str) -> None:
+        super().__init__(finding, stage)
+        self.finding = finding
+        self.stage = stage
+
+    def __str__(self) -> str:
+        return self.finding.message
+
 
 class Mismatch(KassayError, AssertionError):
     """What `assert_matches` raises."""

@@ -65,6 +65,19 @@ def lines_in_dump(dump: bytes) -> tuple[SourceLine, ...]:
     return users_lines(SourceLine(file.decode("unicode_escape"), int(line)) for file, line in _DUMPED.findall(dump))
 
 
+def waits_for_ranks(dump: bytes) -> bool:
+    """Whether the main thread, which `faulthandler` writes last, is in a collective call."""
+    for file, line in _DUMPED.findall(dump.rpartition(b"(most recent call first)")[2]):
+        name = file.decode("unicode_escape")
+        if "/torch/distributed/" in name or (is_ours(name) and name.endswith("team.py")):
+            return True
+        if ".wait(" in linecache.getline(name, int(line)) and (is_users(name) or is_ours(name)):
+            return True
+        if is_users(name):
+            break
+    return False
+
+
 def describe(error: BaseException) -> str:
     """An exception's type and message, and those of its cause."""
     text = "".join(traceback.format_exception_only(error)).strip()

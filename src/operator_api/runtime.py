@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
@@ -41,9 +41,10 @@ class PrepareContext:
     runtime: RuntimeContext
     _dtype: torch.dtype
     _shmem: ShmemConfig | None
-    _allocate_shared: Callable[[Sequence[int], torch.dtype], torch.Tensor]
+    _allocate_shared: Callable[[Sequence[int], torch.dtype], AbstractContextManager[Any]]
     _deferred: ExitStack
     _shared_bytes: int = field(default=0, init=False)
+    _shared: list[Any] = field(default_factory=list, init=False)
 
     @property
     def rank(self) -> int:
@@ -80,7 +81,15 @@ class PrepareContext:
                 f"but SHMEM's local_mem_size is {self._shmem.local_mem_size}."
             )
         self._shared_bytes = needed
-        return self._allocate_shared(shape, dtype)
+        self._shared.append(self._deferred.enter_context(self._allocate_shared(shape, dtype)))
+        return self._shared[-1].local
+
+    def peer_tensors(self, tensor: torch.Tensor) -> list[torch.Tensor]:
+        """What each rank got from the call of `shmem_tensor` that gave `tensor`, by rank."""
+        for shared in self._shared:
+            if shared.local is tensor:
+                return list(shared.peers())
+        raise ValueError("context.peer_tensors takes a tensor just as context.shmem_tensor gave it.")
 
     def defer(self, callback: Callable[[], object]) -> None:
         """Call `callback` when the case ends. The last one deferred is called first."""

@@ -27,7 +27,7 @@ CAUGHT = {
 }
 
 
-@pytest.mark.parametrize("name", EXPECTED)
+@pytest.mark.parametrize("name", [name for name in EXPECTED if EXPECTED[name]["command"] == "check"])
 def test_an_awkward_file_gives_its_exit_code_and_its_cause(check_path, name):
     expected = EXPECTED[name]
     options = {"timeout": float(expected["args"][1])} if expected["args"] else {}

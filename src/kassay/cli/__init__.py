@@ -5,13 +5,17 @@ import sys
 import typer
 
 from kassay.cli import execute
+from kassay.cli.bench import bench
 from kassay.cli.check import check
+from kassay.cli.compare import compare
 from kassay.cli.equiv import equiv
 from kassay.errors import UsageError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(check)
 app.command()(equiv)
+app.command()(bench)
+app.command()(compare)
 app.command("exec", context_settings=execute.SETTINGS)(execute.execute)
 
 

@@ -8,6 +8,7 @@ import typer
 from rich.console import Console
 from typer import Argument, Option
 
+from kassay.cli.ranks import NumCards, count_ranks, leading
 from kassay.errors import UsageError
 from kassay.judge.cases import Variation
 from kassay.render.json_file import make_way, write_json
@@ -15,6 +16,7 @@ from kassay.render.progress import showing_progress
 from kassay.render.terminal import render
 from kassay.results import Finding, Result, Verdict
 from kassay.workflows.check import check_file
+from kassay.workflows.isolated import SERVICE
 from kassay.workflows.options import CheckOptions
 
 _DEFAULTS = CheckOptions()
@@ -24,6 +26,7 @@ def check(
     file: Annotated[Path, Argument(metavar="FILE", help="The operator file.")],
     device: Annotated[str, Option(metavar="auto|cpu|cuda", help="Where to run. cpu is the engine.")] = _DEFAULTS.device,
     target: Annotated[str, Option(metavar="GPU", help="The GPU that the engine pretends to be.")] = _DEFAULTS.target,
+    num_cards: NumCards = None,
     json: Annotated[Path | None, Option(metavar="PATH", help="Also write the result as JSON.")] = None,
     seed: Annotated[int, Option(help="The seed of the random inputs.")] = _DEFAULTS.seed,
     timeout: Annotated[
@@ -48,38 +51,40 @@ def check(
 
     Exit codes: 0 passed or fragile, 2 invalid file or options, 3 unchecked, 4 error, 5 wrong or unsafe.
     """
-    if json is not None:
-        if json.resolve() == file.resolve():
-            raise UsageError(f"--json {json} would overwrite the operator file.")
-        make_way(json)
-    try:
-        options = CheckOptions(
-            device=device,
-            target=target,
-            seed=seed,
-            timeout=timeout,
-            atol=atol,
-            rtol=rtol,
-            only=tuple(only or ()),
-            variation=None if variation is None else Variation.parse(variation),
-            declared_only=declared_only,
-            strict=strict,
-            save_failure=save_failure and _folder(save_failure),
-        )
-        with showing_progress(Console(stderr=True, quiet=show_output)) as progress:
-            result = check_file(file, options, progress=progress, echo=_echo if show_output else None)
-    except UsageError as error:
+    with leading(SERVICE, file, echo if show_output else None) as job:
         if json is not None:
-            finding = Finding(kind="invalid", verdict=Verdict.ERROR, message=str(error))
-            write_json(Result(operator=file.stem, platform=None, seed=seed, findings=(finding,)), json)
-        raise
-    if json is not None:
-        write_json(result, json)
-    Console().print(render(result), soft_wrap=True)
-    raise typer.Exit(result.exit_code)
+            if json.resolve() == file.resolve():
+                raise UsageError(f"--json {json} would overwrite the operator file.")
+            make_way(json)
+        try:
+            options = CheckOptions(
+                device=device,
+                target=target,
+                seed=seed,
+                timeout=timeout,
+                atol=atol,
+                rtol=rtol,
+                only=tuple(only or ()),
+                variation=None if variation is None else Variation.parse(variation),
+                declared_only=declared_only,
+                strict=strict,
+                save_failure=save_failure and make_folder(save_failure),
+                num_cards=count_ranks(num_cards, job),
+            )
+            with showing_progress(Console(stderr=True, quiet=show_output)) as progress:
+                result = check_file(file, options, progress=progress, echo=echo if show_output else None, job=job)
+        except UsageError as error:
+            if json is not None:
+                finding = Finding(kind="invalid", verdict=Verdict.ERROR, message=str(error))
+                write_json(Result(operator=file.stem, platform=None, seed=seed, findings=(finding,)), json)
+            raise
+        if json is not None:
+            write_json(result, json)
+        Console().print(render(result), soft_wrap=True)
+        raise typer.Exit(result.exit_code)
 
 
-def _folder(path: Path) -> Path:
+def make_folder(path: Path) -> Path:
     try:
         path.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -87,6 +92,6 @@ def _folder(path: Path) -> Path:
     return path
 
 
-def _echo(output: bytes) -> None:
+def echo(output: bytes) -> None:
     sys.stderr.buffer.write(output)
     sys.stderr.flush()

@@ -1,5 +1,6 @@
 """What kassay needs from a device, and how one is found."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -7,10 +8,15 @@ from importlib.metadata import entry_points
 
 import torch
 
+from kassay.devices.clock import Clock
+from kassay.devices.shared import Shared
+from kassay.devices.team import Team
 from kassay.engine.session import EngineOptions, Session
 from kassay.errors import UsageError
 from kassay.results import Platform
+from kassay.seats import Seat
 from kassay.targets import Target
+from operator_api import ShmemConfig
 
 ENTRY_POINTS = "kassay.devices"
 ENGINE = "cpu"
@@ -26,9 +32,12 @@ class Device(ABC):
     """The faults that cannot be seen here."""
     emulated = False
     """Whether it checks every access and follows every option. If not, tensors get guard bands and runs repeat."""
+    visible_variable = ""
+    """The environment variable that lists the cards which may be used."""
 
     def __init__(self, target: Target) -> None:
         self.target = target
+        self.team = Team()
 
     @classmethod
     @abstractmethod
@@ -56,9 +65,29 @@ class Device(ABC):
         """Seed torch's generators, on the host and here."""
         torch.manual_seed(seed)
 
-    def allocate_shared(self, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
-        """Memory that every rank can reach. With one rank, any memory is."""
-        return torch.empty(shape, dtype=dtype, device=self.torch_device)
+    def take(self, seat: Seat) -> None:
+        """Become the card of one rank, before anything else is asked. `torch_device` then names that card."""
+        listed = os.environ.get(self.visible_variable, "").strip()
+        # An empty list, or -1, is how a machine's GPUs are hidden altogether.
+        if listed not in ("", "-1") and (count := len(listed.split(","))) < seat.local_size:
+            raise UsageError(
+                f"{seat.local_size} ranks need a card each, but {self.visible_variable}={listed} lists {count}."
+            )
+
+    def clock(self) -> Clock:
+        """Make it before any of the user's code runs."""
+        return Clock(self.synchronize)
+
+    def shared_pool(self, config: ShmemConfig) -> AbstractContextManager[object]:
+        """Lasts from before the first case until after the last, for a library that must be set up and finalised."""
+        return nullcontext()
+
+    def allocate_shared(self, shape: Sequence[int], dtype: torch.dtype) -> AbstractContextManager[Shared]:
+        """Memory that every rank can reach, until the block ends. All ranks ask together."""
+        if self.team.size > 1:
+            raise NotImplementedError(f"The device {self.platform().device} has no symmetric memory.")
+        tensor = torch.empty(shape, dtype=dtype, device=self.torch_device)
+        return nullcontext(Shared(tensor, lambda: [tensor]))
 
 
 def open_device(name: str, target: Target) -> Device:

@@ -1,12 +1,14 @@
 """The CPU, running Triton on the engine while host code sees a GPU."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import psutil
 import torch
 
 from kassay.devices.base import Device
+from kassay.devices.clock import Clock
+from kassay.devices.shared import Shared, shared_on_host
 from kassay.engine import running
 from kassay.engine.session import EngineOptions, Session
 from kassay.pretend import gpu
@@ -15,11 +17,15 @@ from kassay.tracing.wide import wide
 
 
 @contextmanager
-def emulating(options: EngineOptions) -> Iterator[Session]:
+def emulating(options: EngineOptions, cards: int = 1) -> Iterator[Session]:
     """Run code that was written for a GPU: its host code, its Triton kernels and its torch ops."""
     arithmetic = wide() if options.arithmetic == "wide" else nullcontext()
-    with gpu(options.target), running(options) as session, arithmetic:
+    with gpu(options.target, cards=cards), running(options) as session, arithmetic:
         yield session
+
+
+class _EngineClock(Clock):
+    wall_source = "this machine's CPU running the engine, which says nothing of a GPU's time"
 
 
 class CpuEngine(Device):
@@ -27,6 +33,7 @@ class CpuEngine(Device):
     collectives = "gloo"
     not_checked = ("races inside one program", "shared-memory and register limits", "the GPU's own compiler")
     emulated = True
+    visible_variable = "CUDA_VISIBLE_DEVICES"
 
     @classmethod
     def is_available(cls) -> bool:
@@ -36,7 +43,7 @@ class CpuEngine(Device):
         return Platform(executed_on="cpu-engine", device="cpu", target=self.target.name)
 
     def free_bytes(self) -> int:
-        return psutil.virtual_memory().available
+        return psutil.virtual_memory().available // self.team.seat.local_size
 
     def synchronize(self) -> None:
         """A launch on the engine has finished when it returns."""
@@ -50,4 +57,12 @@ class CpuEngine(Device):
         return running(options)
 
     def activate(self) -> AbstractContextManager[Session]:
-        return emulating(EngineOptions(target=self.target))
+        return emulating(EngineOptions(target=self.target), self.team.seat.local_size)
+
+    def clock(self) -> Clock:
+        return _EngineClock(self.synchronize)
+
+    def allocate_shared(self, shape: Sequence[int], dtype: torch.dtype) -> AbstractContextManager[Shared]:
+        if self.team.size == 1:
+            return super().allocate_shared(shape, dtype)
+        return shared_on_host(self.team, torch.empty(shape, dtype=dtype, device=self.torch_device))

@@ -2,18 +2,23 @@
 
 import importlib.util
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from kassay.devices.base import Device
+from kassay.devices.clock import Clock
+from kassay.devices.cuda_clock import CudaClock
+from kassay.devices.shared import Shared, require_symmetry
 from kassay.engine.session import EngineOptions, Session
+from kassay.errors import UsageError
 from kassay.frames import calling_lines
 from kassay.pretend import is_pretending
 from kassay.results import Platform, SourceLine
+from kassay.seats import Seat
 from kassay.targets import Target
 
 _TF32_DOT = re.compile(r"inputPrecision = tf32\b.*xf32> \*")
@@ -23,6 +28,7 @@ _UNKNOWN = SourceLine("<unknown>", 0)
 class Cuda(Device):
     torch_device = torch.device("cuda", 0)
     collectives = "nccl"
+    visible_variable = "CUDA_VISIBLE_DEVICES"
     not_checked = (
         "races that did not show in repeated runs",
         "stray loads that leave no trace, and stores beyond the guard bands",
@@ -40,13 +46,38 @@ class Cuda(Device):
 
     def platform(self) -> Platform:
         versions = {"cuda": str(torch.version.cuda)}
-        return Platform(executed_on="hardware", device=torch.cuda.get_device_name(0), versions=versions)
+        return Platform(executed_on="hardware", device=torch.cuda.get_device_name(self.torch_device), versions=versions)
 
     def free_bytes(self) -> int:
-        return torch.cuda.mem_get_info(0)[0] + torch.cuda.memory_reserved(0) - torch.cuda.memory_allocated(0)
+        card = self.torch_device
+        return torch.cuda.mem_get_info(card)[0] + torch.cuda.memory_reserved(card) - torch.cuda.memory_allocated(card)
 
     def synchronize(self) -> None:
         torch.cuda.synchronize()
+
+    def take(self, seat: Seat) -> None:
+        super().take(seat)
+        if (count := torch.cuda.device_count()) < seat.local_size:
+            raise UsageError(
+                f"{seat.local_size} ranks need a GPU each, but torch sees {count}. --device cpu needs none."
+            )
+        self.torch_device = torch.device("cuda", seat.local_rank)
+        torch.cuda.set_device(self.torch_device)
+
+    def clock(self) -> Clock:
+        return CudaClock(self.torch_device)
+
+    def allocate_shared(self, shape: Sequence[int], dtype: torch.dtype) -> AbstractContextManager[Shared]:
+        if self.team.size == 1:
+            return super().allocate_shared(shape, dtype)
+        require_symmetry(self.team, shape, dtype)
+        symmetric = importlib.import_module("torch.distributed._symmetric_memory")
+        tensor = symmetric.empty(tuple(shape), dtype=dtype, device=self.torch_device)
+        tensor.copy_(torch.empty_like(tensor))  # For the poison.
+        self.synchronize()
+        handle = symmetric.rendezvous(tensor, torch.distributed.group.WORLD)
+        ranks = range(self.team.size)
+        return nullcontext(Shared(tensor, lambda: [handle.get_buffer(rank, tuple(shape), dtype) for rank in ranks]))
 
     @contextmanager
     def activate(self) -> Iterator[None]:
@@ -70,7 +101,8 @@ class Cuda(Device):
             if has_tf32:
                 session.tf32_dots.add(line)
 
-        with _hooked("launch_enter_hook", on_launch):
+        # The hook walks the stack at each launch, which a timed run cannot afford.
+        with _hooked("launch_enter_hook", on_launch) if options.checks else nullcontext():
             yield session
 
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from kassay.engine.session import EngineOptions, Session
-from kassay.errors import CaseFailed, UsageError
+from kassay.errors import CaseFailed, OutOfStep, UsageError
 from kassay.judge.arguments import PLAIN_TYPES, Place, Snapshot, allocate, is_plain, map_tensors, tensors_of
 from kassay.judge.gradients import gradients
 from kassay.judge.guards import GuardBands
@@ -18,6 +18,17 @@ from kassay.judge.stages import CLEAN_UP, CUSTOM_OP
 from kassay.results import Finding, SourceLine, Verdict
 from kassay.tracing.poison import poisoned
 from operator_api import LaunchPlan, OperatorCase, PrepareContext
+
+_POOLED = (
+    "tuned",
+    "kernels",
+    "tf32_dots",
+    "scalar_differences",
+    "signals",
+    "undefined_loads",
+    "block_sizes",
+    "thresholds",
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,6 +73,8 @@ def prepare(rig: Rig, case: OperatorCase, values: Snapshot, conditions: Conditio
     with rig.device.watch(conditions.engine) as session:
         try:
             yield Call(rig, case, values, conditions, seed, session, deferred)
+        except OutOfStep:  # A clean-up may hold a barrier, to which the other ranks would never come.
+            raise
         except BaseException:
             with suppress(Exception):  # The first failure is the one to report.
                 deferred.close()
@@ -101,9 +114,10 @@ class Call:
     def run_hook(self, name: str) -> bool:
         """Call the plan's `before_custom` or `before_golden`. False if there is none."""
         hook = getattr(self.plan, name, None)
-        if hook is not None:
+        if self.plan is not None and self.rig.team.any(hook is not None):
             with self.rig.stage(name):
-                hook()
+                if hook is not None:
+                    hook()
         return hook is not None
 
     def launch(self, observer: Any = None) -> Run:
@@ -114,8 +128,11 @@ class Call:
         except CaseFailed as failure:
             effects, faults = {}, [failure.finding]
         # The engine's own record comes first, since the user's code may have caught its exception or raised another.
-        seen = [finding for finding in self.session.findings if finding.verdict.exit_code()]
-        damage = [] if self._guards is None or faults else self._guards.findings()
+        team = self.rig.team
+        seen = team.pool(finding for finding in self.session.findings if finding.verdict.exit_code())
+        damage = [] if self._guards is None or faults else team.pool(self._guards.findings())
+        if team.size > 1:
+            self._pool_observations()
         return Run(
             conditions=self.conditions,
             session=self.session,
@@ -123,6 +140,21 @@ class Call:
             faults=tuple(seen or faults or damage),
             **effects,
         )
+
+    def _pool_observations(self) -> None:
+        """Further runs are chosen by what the engine saw, so every rank must have seen the same."""
+        session = self.session
+        notes = [finding for finding in session.findings if not finding.verdict.exit_code()]
+        seen = self.rig.team.gather(({name: getattr(session, name) for name in _POOLED}, notes, self._allocations))
+        session.tuned = {}
+        for facts, notes, allocations in seen:
+            for line, configs in facts["tuned"].items():
+                session.tuned[line] = max(session.tuned.get(line, ()), configs, key=len)
+            for name in _POOLED[1:]:
+                getattr(session, name).update(facts[name])
+            for note in notes:
+                session.report(note)
+            self._allocations |= allocations
 
     def _launch(self, observer: Any) -> dict[str, Any]:
         with self._fresh_memory():
@@ -134,20 +166,19 @@ class Call:
         with_gradients = self.rig.operator.gradients
         with self.rig.stage(CUSTOM_OP), torch.enable_grad() if with_gradients else nullcontext():
             with self._fresh_memory(), observer:
-                output = self._invoke()
+                output = self.invoke()
             self.rig.device.synchronize()
             kept = _kept(output)
             with self._fresh_memory():
                 expand = self.conditions.expands_upstream
                 found = gradients(output, self.inputs, self.seed, expand=expand) if with_gradients else {}
-        if self._guards is not None and (strays := before.strays(self.inputs)):
-            message = f"The op stores outside the view {self.rig.name_of(strays[0])}, into the rest of its storage."
-            raise CaseFailed(Finding(kind="outside-view", verdict=Verdict.UNSAFE, message=message), CUSTOM_OP)
+        if self._guards is not None:
+            with self.rig.team.together(CUSTOM_OP):
+                self._refuse_strays(before)
         differences = before.differences(self.inputs)
         changed = {place: tensor.detach().clone() for place, tensor in differences.items()}
-        restored = (
-            changed.keys() - before.differences(self.inputs) if changed and self.run_hook("before_custom") else ()
-        )
+        restores = self.rig.team.any(changed) and self.run_hook("before_custom")
+        restored = changed.keys() - before.differences(self.inputs) if restores else ()
         return {
             "output": kept,
             "gradients": _kept(found),
@@ -157,11 +188,17 @@ class Call:
             "output_stores": self._stores((output, found)),
         }
 
+    def _refuse_strays(self, before: Snapshot) -> None:
+        if strays := before.strays(self.inputs):
+            message = f"The op stores outside the view {self.rig.name_of(strays[0])}, into the rest of its storage."
+            raise CaseFailed(Finding(kind="outside-view", verdict=Verdict.UNSAFE, message=message), CUSTOM_OP)
+
     def _stores(self, nested: object) -> tuple[SourceLine, ...]:
         addresses = [tensor.untyped_storage().data_ptr() for tensor in tensors_of(nested).values() if is_plain(tensor)]
         return tuple(sorted({line for address in addresses for line in self.session.stores.get(address, ())}))
 
-    def _invoke(self) -> Any:
+    def invoke(self) -> Any:
+        """Call the op and nothing else."""
         if self.plan is not None:
             self.plan.launch()
             return self.plan.outputs

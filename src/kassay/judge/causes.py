@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from kassay.devices.team import Team
 from kassay.judge.arguments import is_plain, tensors_of
 from kassay.judge.calls import Conditions, Run
 from kassay.judge.oracle import Oracle
@@ -19,6 +20,7 @@ class Inquiry:
     rerun: Callable[[Conditions], Run]
     oracle: Oracle
     first: Run
+    team: Team
 
     def explain(self, run: Run) -> list[Finding]:
         """The findings for a run that failed. It is the first, or else the first passed."""
@@ -94,7 +96,7 @@ class Inquiry:
         cured = self.oracle.accepts(zeroed)
 
         def differs(other: Run) -> bool:
-            return not self.oracle.accepts(other) if cured else _far_apart(zeroed, other)
+            return not self.oracle.accepts(other) if cured else self.team.any(_far_apart(zeroed, other))
 
         if not differs(run) or differs(poisoning(frozenset())):
             return None

@@ -101,12 +101,19 @@ class Oracle:
         tf32 = not (golden.call.conditions.engine.tf32 or self._rig.device.emulated)
         with self._rig.stage(GOLDEN):
             self._reference = measure(run_golden, tf32=tf32)
+        # As after a gather to one rank, the others may have no result.
+        self._abstains = self._rig.team.any(self._reference.native is not None) and self._reference.native is None
         self._judged: list[tuple[Run, list[Finding]]] = []
 
     def judge(self, run: Run) -> list[Finding]:
         """The faults of a run, and notes on it."""
         if run.faults:
             return list(run.faults)
+        return self._rig.team.pool(
+            [] if self._abstains and run.output is None and not run.changed else self._judge(run)
+        )
+
+    def _judge(self, run: Run) -> list[Finding]:
         for earlier, findings in self._judged:
             if identical(earlier.tensors, run.tensors):
                 return findings

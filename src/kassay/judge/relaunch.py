@@ -14,6 +14,8 @@ from kassay.results import Finding, Verdict
 from kassay.tracing.modes import Arguments, Keywords, OpMode
 from kassay.tracing.ops import Op
 
+KEPT_RESULTS = "results kept from an earlier call"
+"""How each note starts which says that the op's result may not follow its inputs."""
 _MOVES = {"copy_", "clone", "detach", "alias", "view", "_unsafe_view", "slice", "select", "_to_copy", "empty_like"}
 
 
@@ -35,18 +37,14 @@ class Relaunch:
         self._call, self._first = call, first
         self._idle = False
         self.not_checked: list[str] = []
-        original = call.values
+        original, team = call.values, call.rig.team
         self._repeated = None if call.plan is None else self._repeat()
-        self._valid = (
-            redrawn is not None
-            and not call.plan_changes_inputs
-            and redrawn.fits(original)
-            and bool(original.differences(redrawn.copy()))
-        )
+        fits = team.all(redrawn is not None and not call.plan_changes_inputs and redrawn.fits(original))
+        self._valid = fits and redrawn is not None and team.any(original.differences(redrawn.copy()))
         self._values = self._refill(redrawn if self._valid else None)
-        self._run = call.launch() if original.differences(call.inputs) else None
-        self._stale = self._run is not None and identical(self._run.tensors[:2], first.tensors[:2])
-        self._precomputed = self._idle and self._outputs_were_ready()
+        self._run = call.launch() if team.any(original.differences(call.inputs)) else None
+        self._stale = self._run is not None and team.all(identical(self._run.tensors[:2], first.tensors[:2]))
+        self._precomputed = self._idle and team.all(self._outputs_were_ready())
         self._oracle: Oracle | None = None
 
     def _repeat(self) -> Run:
@@ -54,7 +52,7 @@ class Relaunch:
         call.refill(call.values)
         launches = call.session.launches
         run = call.launch(arithmetic)
-        self._idle = not arithmetic.seen and call.session.launches == launches
+        self._idle = call.rig.team.all(not arithmetic.seen and call.session.launches == launches)
         return run
 
     def _refill(self, values: Snapshot | None) -> Snapshot:
@@ -90,7 +88,7 @@ class Relaunch:
             cause = "The plan's launch is right only the first time. before_custom can reset what it accumulates in."
             return [replace(fault, kind="later-call", message=f"{cause}\n{fault.message}")]
         if run is None:
-            self.not_checked.append("results kept from an earlier call (the inputs could not be given new values)")
+            self.not_checked.append(f"{KEPT_RESULTS} (the inputs could not be given new values)")
         if run is None or oracle is None:
             return []
         faults = [finding for finding in oracle.judge(run) if finding.verdict.gravity > Verdict.UNCHECKED.gravity]
@@ -106,7 +104,7 @@ class Relaunch:
             return [_precomputed()]
         if not self._valid or oracle.accepts(rerun(self._values)):
             if call.plan is not None:
-                self.not_checked.append("results kept from an earlier call (build_plan keeps copies of the inputs)")
+                self.not_checked.append(f"{KEPT_RESULTS} (build_plan keeps copies of the inputs)")
                 return []
             cause = "The op is wrong when it is called again with new values in the same tensors: it keeps state."
             return [replace(faults[0], kind="stale-result", message=f"{cause}\n{faults[0].message}")]

@@ -10,7 +10,8 @@ import numpy
 import torch
 
 from kassay.devices.base import Device
-from kassay.errors import CaseFailed, KernelError, UsageError
+from kassay.devices.team import Team
+from kassay.errors import CaseFailed, KernelError, OutOfStep, UsageError
 from kassay.frames import describe, raised_at
 from kassay.judge.arguments import Place
 from kassay.judge.compare import Tolerance
@@ -31,16 +32,25 @@ class Rig:
     """Told of each stage as it starts, so that a crash or a time-out can be put down to it."""
     functions: TorchFunctions
 
+    @property
+    def team(self) -> Team:
+        return self.device.team
+
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
-        """Run some of the user's code. Whatever it raises becomes a `CaseFailed`."""
+        """Run some of the user's code, on every rank. Whatever it raises on any becomes a `CaseFailed` on all."""
+        with self.team.together(name), self._guarded(name):
+            yield
+
+    @contextmanager
+    def _guarded(self, name: str) -> Iterator[None]:
         self.announce(name)
         if name in OPS_OWN_STAGES:
             self.functions.replace_again()
         try:
             yield
             self.device.synchronize()
-        except (CaseFailed, UsageError):
+        except (CaseFailed, UsageError, OutOfStep):
             raise
         except KernelError as error:
             prefix = "" if name == CUSTOM_OP else f"{name} launched a faulty kernel. "

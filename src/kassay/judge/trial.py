@@ -41,7 +41,7 @@ class Trial:
     """A file for the inputs and both outputs, should it fail."""
 
     def run(self) -> Outcome:
-        if (shortage := self._memory_shortage()) is not None:
+        for shortage in self.rig.team.pool(filter(None, [self._memory_shortage()])):
             return Outcome(declined=shortage.message) if self.variation else Outcome(findings=(shortage,))
         try:
             values = self.draw()
@@ -77,13 +77,18 @@ class Trial:
         seed_generators(self.rig.device, self.seed + number)
         with rig.stage("input_factory" if rig.operator.input_factory else "Making the inputs"):
             inputs = make_inputs(rig.operator, self.case, rig.runtime)
-            # A factory's torch.empty is fresh memory too, but to poison a huge storage would touch all its pages.
-            if rig.operator.input_factory and stored_bytes(inputs) <= _POISONED_INPUT_BYTES:
-                seed_generators(self.rig.device, self.seed + number)
-                with poisoned(0):
-                    inputs = make_inputs(rig.operator, self.case, rig.runtime)
+        # A factory's torch.empty is fresh memory too, but to poison a huge storage would touch all its pages.
+        if rig.operator.input_factory and rig.team.all(stored_bytes(inputs) <= _POISONED_INPUT_BYTES):
+            seed_generators(self.rig.device, self.seed + number)
+            with rig.stage("input_factory"), poisoned(0):
+                inputs = make_inputs(rig.operator, self.case, rig.runtime)
+        if self.variation is not None and rig.team.size > 1:
+            # A factory may have given every rank the same input, and then the new values must be the same too.
+            seed_generators(
+                rig.device, rig.team.gather(self.seed + number)[0 if rig.operator.input_factory else rig.team.rank]
+            )
         varied = vary(rig.operator, inputs, self.variation or Variation())
-        if varied is None:
+        if rig.team.any(varied is None) or varied is None:
             return None
         values = Snapshot(varied)
         if rig.operator.gradients:  # On a copy, where every tensor is a leaf and is ours to change.
@@ -101,7 +106,7 @@ class Trial:
     def _golden_takes(self, values: Snapshot) -> bool:
         with prepare(self.rig, self.case, values, self._conditions(exact=False), self.seed) as call:
             survey = Golden(call, call.values, with_gradients=self.compares_gradients).survey()
-        return survey.finite or not (self.declared is None or self.declared.finite)
+        return self.rig.team.all(survey.finite) or not (self.declared is None or self.declared.finite)
 
     @property
     def compares_gradients(self) -> bool:
@@ -180,11 +185,16 @@ class Trial:
         if failed is None or later:
             findings = oracle.judge(first) + later
         else:
-            findings = Inquiry(lambda each: self._run(values, each), oracle, first).explain(failed)
+            findings = Inquiry(lambda each: self._run(values, each), oracle, first, self.rig.team).explain(failed)
         outcome = _outcome(runs, findings)
         self._save(values, (failed or first) if outcome.verdict.gravity else None, oracle)
         not_checked = () if relaunch is None else tuple(relaunch.not_checked)
-        return replace(outcome, finite=oracle.survey.finite, empty=oracle.survey.empty, not_checked=not_checked)
+        finite, empty, changed = zip(
+            *self.rig.team.gather((oracle.survey.finite, oracle.survey.empty, outcome.changed)), strict=True
+        )
+        return replace(
+            outcome, finite=all(finite), empty=all(empty), changed=frozenset().union(*changed), not_checked=not_checked
+        )
 
     def _save(self, values: Snapshot, failed: Run | None, oracle: Oracle | None) -> None:
         if self.save_to is None:

@@ -140,12 +140,19 @@ def handlers() -> dict[object, Handler]:
     return dict.fromkeys(samplers, _drawing(call)) | dict.fromkeys(factories, _drawing(construct))
 
 
+class _Generators(tuple[Generator, ...]):
+    """Every card's ordinal stands for the one GPU."""
+
+    def __getitem__(self, index: Any) -> Any:
+        return super().__getitem__(0 if isinstance(index, int) and state.is_gpu(max(index, 0)) else index)
+
+
 def _at_once(action: Callable[[], None], **kwargs: object) -> None:
     action()
 
 
 def patches() -> Iterator[Patch]:
     yield Patch(torch, "Generator", Generator)
-    yield Patch(torch.cuda, "default_generators", (DEFAULT,))
+    yield Patch(torch.cuda, "default_generators", _Generators((DEFAULT,)))
     # torch.cuda's seeding functions are written over these two. Only its `random` module may skip the real start-up.
     yield from replacing(torch.cuda.random, {"_lazy_call": _at_once, "_lazy_init": lambda: None})

@@ -37,13 +37,13 @@ _installed = ExitStack()
 
 
 @contextmanager
-def gpu(target: Target = DEFAULT_TARGET, *, literal: bool = False) -> Iterator[None]:
+def gpu(target: Target = DEFAULT_TARGET, *, literal: bool = False, cards: int = 1) -> Iterator[None]:
     """Make torch show one CUDA device like `target`, in this thread and in those that it starts.
 
     Every tensor says that it is on cuda:0, unless the code put it on the CPU by name or computed it from such tensors
     alone. With `literal`, so does a tensor made with no device say cpu, as it would beside a real GPU.
     """
-    pretence = state.Pretence(target, literal)
+    pretence = state.Pretence(target, literal, cards)
     with _lock:
         if not state.OPEN:
             _install(target)

@@ -106,7 +106,7 @@ def patches() -> Iterator[Patch]:
         {
             "is_available": returning(True),
             "is_initialized": returning(True),
-            "device_count": returning(1),
+            "device_count": state.cards,
             "current_device": returning(0),
             "get_device_properties": _properties,
             "get_arch_list": lambda: list(TARGETS),

@@ -16,6 +16,8 @@ class Pretence:
 
     target: Target
     literal: bool
+    cards: int = 1
+    """How many ordinals may be named. All stand for the one GPU, as each rank has its own."""
 
 
 OPEN: list[Pretence] = []
@@ -26,8 +28,12 @@ def target() -> Target:
     return OPEN[-1].target
 
 
+def cards() -> int:
+    return max((pretence.cards for pretence in OPEN), default=1)
+
+
 def is_gpu(device: object) -> bool:
-    """Whether a string, an index or a `torch.device` names the GPU. Any GPU but the first is refused."""
+    """Whether a string, an index or a `torch.device` names the GPU. An ordinal past the last card is refused."""
     if isinstance(device, str):
         if not device.startswith("cuda"):
             return False
@@ -38,6 +44,7 @@ def is_gpu(device: object) -> bool:
         device = device.index or 0
     if not isinstance(device, int):
         return False
-    if device != 0:
-        raise RuntimeError(f"CUDA error: invalid device ordinal {device}. kassay pretends one GPU, cuda:0.")
+    if device != 0 and not 0 < device < cards():
+        pretended = "one GPU, cuda:0" if cards() == 1 else f"{cards()} GPUs"
+        raise RuntimeError(f"CUDA error: invalid device ordinal {device}. kassay pretends {pretended}.")
     return True

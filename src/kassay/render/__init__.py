@@ -1,1 +1,1 @@
-"""A result as terminal text or JSON."""
+"""A result as terminal text, JSON or CSV."""

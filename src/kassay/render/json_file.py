@@ -18,11 +18,11 @@ def as_json(result: Result) -> dict[str, Any]:
     return {"schema_version": SCHEMA_VERSION, "verdict": result.verdict, **platform, **fields}
 
 
-def make_way(path: Path) -> None:
+def make_way(path: Path, option: str = "--json") -> None:
     """Fail now if `path` cannot be written, and remove an older result, which a killed run must not leave standing."""
     try:
         if path.is_dir():
-            raise UsageError(f"--json {path} is a folder. Give the name of a file.")
+            raise UsageError(f"{option} {path} is a folder. Give the name of a file.")
         if _is_replaceable(path):
             path = path.resolve()
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -33,9 +33,16 @@ def make_way(path: Path) -> None:
 
 
 def write_json(result: Result, path: Path) -> None:
+    write_document(as_json(result), path)
+
+
+def write_document(document: dict[str, Any], path: Path) -> None:
+    text = json.dumps(document, indent=2, ensure_ascii=False, allow_nan=False) + "\n"
+    write_whole(path, text.encode(errors="backslashreplace"))
+
+
+def write_whole(path: Path, data: bytes) -> None:
     """A reader finds the whole file or none."""
-    text = json.dumps(as_json(result), indent=2, ensure_ascii=False, allow_nan=False) + "\n"
-    data = text.encode(errors="backslashreplace")
     try:
         if not _is_replaceable(path):
             with path.open("ab") as stream:

@@ -69,6 +69,8 @@ class WideMode(OpMode):
     def handle(self, op: Op, args: Arguments, kwargs: Keywords) -> Any:
         if op.route is Route.COLLECTIVE:
             return _communicate(op, args, kwargs)
+        if op.route is Route.NATIVE and "c10d" in op.overload.namespace:
+            self.unwidened.add(op.name)
         if op.route is Route.NATIVE and op.name == "native_dropout" and args[2] is not False and args[1] < 1:
             mask = op.overload(*args)[1]
             with self:

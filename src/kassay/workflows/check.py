@@ -14,8 +14,9 @@ from kassay.results import CaseResult, Finding, Result, Verdict
 from kassay.workflows.exploration import Exploration
 from kassay.workflows.isolated import SERVICE, IsolatedExaminer
 from kassay.workflows.locating import Locator
-from kassay.workflows.options import CheckOptions, Examiner, Request
+from kassay.workflows.options import CheckOptions, Examiner, Outline, Request
 from kassay.workflows.selection import repeat_command, select, selector
+from kassay.workflows.torchrun import Job
 from kassay.workflows.workers import ForkServer
 
 Progress = Callable[[str], object]
@@ -30,19 +31,24 @@ def check_file(
     server: ForkServer | None = None,
     progress: Progress = str,
     echo: Callable[[bytes], object] | None = None,
+    job: Job | None = None,
 ) -> Result:
     """Check an operator file in worker processes. Many checks can share a `server`. `echo` gets what it prints."""
-    if not path.is_file():
-        raise UsageError(f"{path} is a folder, not an operator file." if path.is_dir() else f"There is no file {path}.")
+    require_file(path)
     progress("Importing torch")
     with ForkServer(SERVICE) if server is None else nullcontext(server) as forks:
-        examiner = IsolatedExaminer(forks, path.absolute(), options, echo=echo)
+        examiner = IsolatedExaminer(forks, path.absolute(), options, echo=echo, job=job)
         try:
             return Check(examiner, options, path, progress).run()
         except WorkerLost as loss:
             return Result(operator=path.stem, platform=None, seed=options.seed, findings=(loss.finding,))
         finally:
             examiner.close()
+
+
+def require_file(path: Path) -> None:
+    if not path.is_file():
+        raise UsageError(f"{path} is a folder, not an operator file." if path.is_dir() else f"There is no file {path}.")
 
 
 class Check:
@@ -61,12 +67,16 @@ class Check:
         self._requests: dict[int, Request] = {}
         """The case of each finding, by the finding's position."""
 
+    @property
+    def outline(self) -> Outline:
+        return self._outline
+
     def run(self) -> Result:
         options, cases = self._options, self._outline.cases
         chosen = select(cases, options.only)
         if options.variation is not None and len(chosen) > 1:
             raise UsageError("--variation is made from one declared case. Choose it with --only.")
-        outcomes = {index: self._declared(index) for index in chosen}
+        outcomes = self.outcomes = {index: self._declared(index) for index in chosen}
         if all(outcome.empty and not outcome.faults for outcome in outcomes.values()):
             message = "Nothing was compared: every result has no elements. Declare a case that is not empty."
             self._findings.append(Finding(kind="nothing-compared", verdict=Verdict.UNCHECKED, message=message))
@@ -83,6 +93,9 @@ class Check:
         if not self._kernels and self._outline.platform.executed_on == "cpu-engine" and not self._failed:
             message = "The op launched no Triton kernel, so this is a verdict on its host and torch code alone."
             self._findings.append(Finding(kind="no-kernel", verdict=Verdict.PASSED, message=message))
+        if options.num_cards > 1:
+            self._findings = [_unlocated(finding) for finding in self._findings]
+            return self._result()
         locator = Locator(self._examiner, self._outline, outcomes, self._progress)
         self._findings = locator.locate(self._findings, self._requests)
         return self._result()
@@ -191,6 +204,13 @@ class Check:
             not_checked=tuple(dict.fromkeys((*outline.not_checked, *self._not_checked))),
             strict=self._options.strict,
         )
+
+
+def _unlocated(finding: Finding) -> Finding:
+    """The search edits and reruns code by what one rank sees, which other ranks could not follow."""
+    if finding.suspects or finding.verdict not in (Verdict.WRONG, Verdict.FRAGILE):
+        return finding
+    return replace(finding, message=f"{finding.message}\nWith several ranks, the line at fault is not searched for.")
 
 
 def _cause(finding: Finding) -> object:

@@ -1,6 +1,5 @@
 """What a worker does with an operator file. The fork server imports this module, and with it torch."""
 
-import os
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -10,11 +9,13 @@ import torch
 
 from kassay import engine
 from kassay.devices.base import Device, open_device
+from kassay.devices.team import join_team
 from kassay.judge.cases import Outcome
 from kassay.judge.rig import seed_generators
 from kassay.judge.tampering import TorchFunctions
 from kassay.operators.operator_file import load_operator_file
 from kassay.results import Finding
+from kassay.seats import ALONE, Seat
 from kassay.targets import find_target
 from kassay.tracing.poison import poisoned
 from kassay.workflows.local import LocalExaminer, imported_sources
@@ -33,22 +34,22 @@ class Service:
         self._announce = announce
         self._for_life = ExitStack()
 
-    def outline(self) -> Outline:
+    def outline(self, seat: Seat = ALONE) -> Outline:
         self._announce("Opening the device")
-        device = open_device(self._options.device, find_target(self._options.target))
-        _join_world_of_one(device)
-        self._for_life.enter_context(device.activate())
+        device = self._open_device(seat)
         self._announce(f"Importing {self._path.name}")
         sys.argv = [str(self._path)]
         before, functions = set(imported_sources()), TorchFunctions()
         seed_generators(device, self._options.seed)
         with poisoned(0):  # A workspace that the file makes once is fresh memory too.
             operator = load_operator_file(self._path)
+        if operator.shmem is not None:
+            self._for_life.enter_context(device.shared_pool(operator.shmem))
         sources = {str(self._path), *imported_sources()} - before
         self._examiner = LocalExaminer(
             operator, device, self._options, functions, sources=sources, announce=self._announce, is_disposable=True
         )
-        self._outline, self._threads = self._examiner.outline(), torch.get_num_threads()
+        self._outline, self._threads = self._examiner.outline(), max(torch.get_num_threads() // seat.local_size, 1)
         return self._outline
 
     def examine(self, request: Request) -> Outcome:
@@ -63,16 +64,18 @@ class Service:
         self._choose_threads(inquest.request)
         return self._examiner.explain(finding, inquest)
 
+    def close(self) -> None:
+        """Give back what the device holds for the file, such as its pool of symmetric memory."""
+        self._for_life.close()
+
+    def _open_device(self, seat: Seat) -> Device:
+        device = open_device(self._options.device, find_target(self._options.target))
+        device.take(seat)
+        device.team = join_team(seat, device.collectives, self._options.timeout)
+        self._for_life.enter_context(device.activate())
+        return device
+
     def _choose_threads(self, request: Request) -> None:
         # On small tensors torch's threads only wait for each other, and on a busy machine they wait for long.
         small = request.variation is not None or 0 < self._outline.cases[request.index].elements <= _SMALL_ELEMENTS
         torch.set_num_threads(1 if small else self._threads)
-
-
-def _join_world_of_one(device: Device) -> None:
-    """It takes a few milliseconds, and files may call torch.distributed with no set-up of their own."""
-    dist = torch.distributed
-    if dist.is_available():
-        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
-        store = dist.HashStore()  # type: ignore[attr-defined]
-        dist.init_process_group(device.collectives, store=store, rank=0, world_size=1)

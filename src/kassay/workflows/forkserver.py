@@ -21,7 +21,7 @@ from typing import NoReturn
 
 import psutil
 
-from kassay.errors import UsageError
+from kassay.errors import OutOfStep, UsageError
 from kassay.workflows.messages import Failure, Reply, Stage
 
 _PR_SET_CHILD_SUBREAPER = 36
@@ -122,7 +122,7 @@ def _work(service: type, channel: Connection, output: int, stacks: int) -> NoRet
         method, arguments = channel.recv()
         try:
             send(Reply(getattr(instance, method)(*arguments)))
-        except UsageError as error:
+        except (UsageError, OutOfStep) as error:
             send(error)
         except BaseException:
             send(Failure(traceback.format_exc()))

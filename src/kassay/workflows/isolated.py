@@ -1,21 +1,28 @@
-"""Run an operator file's cases in a worker, and start another when that one is lost."""
+"""Run an operator file's cases in a worker for each rank, and start others when one is lost."""
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+
+import psutil
 
 from kassay.errors import UsageError, WorkerLost
 from kassay.judge.cases import Outcome
 from kassay.judge.stages import OPS_OWN_STAGES
 from kassay.results import Finding, Verdict
+from kassay.workflows.crew import Crew
 from kassay.workflows.options import CheckOptions, Inquest, Outline, Request
-from kassay.workflows.workers import ForkServer, Worker
+from kassay.workflows.torchrun import Job
+from kassay.workflows.workers import ForkServer
 
 SERVICE = "kassay.workflows.file_service"
 _IMPORT_SECONDS = 30.0
 """A short --timeout is meant for the cases, and a large library takes longer than that to import."""
+_CLOSING_SECONDS = 10.0
+_BYTES_A_RANK = 2**27
 
 
 class IsolatedExaminer:
@@ -27,26 +34,43 @@ class IsolatedExaminer:
         *,
         announce: Callable[[str], object] = str,
         echo: Callable[[bytes], object] | None = None,
+        job: Job | None = None,
     ) -> None:
-        self._server, self._path, self._options = server, path, options
+        if job is None and (fitting := psutil.virtual_memory().total // _BYTES_A_RANK) < options.num_cards:
+            raise UsageError(f"--num-cards is {options.num_cards}, but this machine has memory for {fitting} ranks.")
+        self._server, self._path, self._options, self._job = server, path, options, job
         self._announce, self._echo = announce, echo
-        self._worker: Worker | None = None
-        self._on_hardware = False
+        self._worker: Crew | None = None
+        self._on_hardware = self._ranks_differ = False
         self._engine: IsolatedExaminer | None = None
 
     def outline(self) -> Outline:
         self._end_worker()
-        self._worker = self._server.start((self._path, self._options), self._echo)
+        self._worker = Crew(self._server, self._path, self._options, self._job, self._echo)
         timeout = max(self._options.timeout, _IMPORT_SECONDS)
-        outline: Outline = self._worker.call("outline", timeout=timeout, announce=self._announce)
+        try:
+            outlines: list[Outline] = self._worker.seat("outline", timeout=timeout, announce=self._announce)
+        except BaseException:
+            self._end_worker()
+            raise
+        outline = outlines[0]
+        for rank, other in enumerate(outlines):
+            if len(other.cases) != len(outline.cases):
+                counts = f"{len(outline.cases)} cases on rank 0 and {len(other.cases)} on rank {rank}"
+                raise UsageError(f"make_cases gives {counts}. Every rank must have the same number.")
+        self._ranks_differ = any(other.cases != outline.cases for other in outlines)
         self._on_hardware = outline.platform.executed_on == "hardware"
         return outline
 
     def examine(self, request: Request) -> Outcome:
+        if self._ranks_differ and request.variation is not None and request.variation.sizes:
+            return Outcome(declined="the ranks declare different cases")
         try:
             outcome: Outcome = self._call("examine", request, timeout=request.time_limit)
         except WorkerLost as loss:
-            if request.variation is not None and (loss.stage not in OPS_OWN_STAGES or loss.finding.kind == "internal"):
+            # Among several ranks, an op that refuses a case on one of them loses all.
+            excused = loss.finding.kind not in ("crash", "timeout") and loss.finding.verdict is not Verdict.UNSAFE
+            if request.variation is not None and (loss.stage not in OPS_OWN_STAGES or excused):
                 return Outcome(declined=loss.finding.message)
             return Outcome(findings=(loss.finding,))
         if self._on_hardware and (outcome.verdict is Verdict.ERROR or outcome.declined):
@@ -66,6 +90,9 @@ class IsolatedExaminer:
             return replace(finding, message=f"{finding.message}\nThe search for the line failed: {loss}")
 
     def close(self) -> None:
+        if self._worker is not None and self._on_hardware:
+            with suppress(WorkerLost, UsageError):
+                self._call("close", timeout=_CLOSING_SECONDS)
         self._end_worker()
         if self._engine is not None:
             self._engine.close()
@@ -74,17 +101,21 @@ class IsolatedExaminer:
         """Float64 and recorded values come from the engine, whatever device gave the verdict."""
         if self._engine is None:
             options = replace(self._options, device="cpu")
-            self._engine = IsolatedExaminer(self._server, self._path, options, announce=self._announce)
+            self._engine = IsolatedExaminer(self._server, self._path, options, announce=self._announce, job=self._job)
         return self._engine
 
     def _call(self, method: str, *arguments: object, timeout: float = math.inf) -> Any:
+        return self.call_ranks(method, *arguments, timeout=timeout)[0]
+
+    def call_ranks(self, method: str, *arguments: object, timeout: float = math.inf) -> list[Any]:
+        """Call a method of the service on every rank, and give their replies."""
         try:
             if self._worker is None:
                 self.outline()
             assert self._worker is not None
             limit = min(self._options.timeout, timeout)
             return self._worker.call(method, *arguments, timeout=limit, announce=self._announce)
-        except WorkerLost:
+        except BaseException:
             self._end_worker()
             raise
 

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy
@@ -29,6 +30,7 @@ from kassay.locate.sides import Sides
 from kassay.operators.model import Operator
 from kassay.results import Finding
 from kassay.workflows.options import CheckOptions, Inquest, Outline, Request
+from kassay.workflows.stepping import in_step
 from kassay.workflows.versions import versions
 from operator_api import Domain, OperatorCase, RuntimeContext
 
@@ -54,9 +56,9 @@ class LocalExaminer:
         self._is_disposable = is_disposable
         functions.restore()
         runtime = RuntimeContext(
-            rank=0,
-            world_size=1,
-            local_rank=0,
+            rank=device.team.rank,
+            world_size=device.team.size,
+            local_rank=device.team.seat.local_rank,
             device=device.torch_device,
             torch=torch,
             dist=torch.distributed,
@@ -99,17 +101,22 @@ class LocalExaminer:
         if variation is not None and variation.sizes:
             case = self._resized(request.index, variation.sizes)
         entropy = (self._seed % 2**64, request.index, variation.draw if variation else 0)
-        seed = int(numpy.random.SeedSequence(entropy).generate_state(1)[0])
+        team, save_to = self._rig.team, request.save_to
+        # Each rank has its own values, or else an op that takes another rank's part would pass.
+        seed = int(numpy.random.SeedSequence(entropy).generate_state(team.size)[team.rank])
+        if save_to is not None and team.size > 1:
+            save_to = save_to.with_stem(f"{save_to.stem}-rank-{team.rank}")
         return Trial(
-            rig=self._rig, case=case, seed=seed, variation=variation, declared=request.declared, save_to=request.save_to
+            rig=self._rig, case=case, seed=seed, variation=variation, declared=request.declared, save_to=save_to
         )
 
     def examine(self, request: Request) -> Outcome:
         trial, variation = self.trial(request), request.variation
         if variation is not None and variation.sizes and (accepts := self._rig.operator.domain.accepts) is not None:
             with _invalid_on_failure(), self._rig.stage("DOMAIN.accepts"):
-                if not accepts(trial.case):
-                    return Outcome(declined="it is outside the file's DOMAIN")
+                accepted = accepts(trial.case)
+            if not self._rig.team.all(accepted):
+                return Outcome(declined="it is outside the file's DOMAIN")
         outcome = trial.run()
         # A layout changes no formula, unless it fails.
         if not self._rig.device.emulated or (variation is not None and variation.layout and not outcome.faults):
@@ -120,7 +127,8 @@ class LocalExaminer:
         """`outcome` is what came of the case in its declared dtypes, here or on another device."""
         may_differ = "APPROXIMATE" if self._rig.operator.approximate else "The tolerance" if self._rig.tolerance else ""
         quietly = request.variation is not None
-        return with_formula(outcome, lambda: _sides(self.trial(request)), may_differ=may_differ, quietly=quietly)
+        compare = partial(with_formula, outcome, may_differ=may_differ, quietly=quietly)
+        return in_step(self._rig.team, outcome, lambda: _sides(self.trial(request)), compare)
 
     def explain(self, finding: Finding, inquest: Inquest) -> Finding:
         if not self._rig.device.emulated:

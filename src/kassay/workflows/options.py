@@ -26,9 +26,12 @@ class CheckOptions:
     declared_only: bool = False
     strict: bool = False
     save_failure: Path | None = None
+    num_cards: int = 1
 
     def __post_init__(self) -> None:
         find_target(self.target)
+        if self.num_cards < 1:
+            raise UsageError(f"--num-cards must be 1 or more, not {self.num_cards}.")
         if not self.timeout > 0:
             raise UsageError(f"The timeout must be more than 0 seconds, not {self.timeout:g}.")
         for name, value in (("atol", self.atol), ("rtol", self.rtol)):

@@ -37,13 +37,15 @@ def selector(cases: Sequence[Case], index: int) -> str:
     return next((label for label in printable if select(cases, [label]) == [index]), str(index + 1))
 
 
-def repeat_command(path: Path, options: CheckOptions, only: str = "", variation: Variation | None = None) -> str:
+def repeat_command(
+    path: Path, options: CheckOptions, only: str = "", variation: Variation | None = None, *, command: str = "check"
+) -> str:
     file = f"./{path}" if str(path).startswith("-") else str(path)
-    words = ["kassay", "check", file, "--seed", str(options.seed), *(("--only", only) if only else ())]
+    words = ["kassay", command, file, "--seed", str(options.seed), *(("--only", only) if only else ())]
     if variation is not None:
         words += ["--variation", str(variation)]
     defaults = CheckOptions()
-    for name in ("device", "target", "timeout", "atol", "rtol"):
+    for name in ("device", "target", "timeout", "atol", "rtol", "num_cards"):
         if getattr(options, name) != getattr(defaults, name):
-            words += [f"--{name}", str(getattr(options, name))]
+            words += [f"--{name.replace('_', '-')}", str(getattr(options, name))]
     return shlex.join(words + ["--strict"] * options.strict)

@@ -7,16 +7,18 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Callable
 from multiprocessing.connection import Connection, Pipe, wait
 from typing import Any, Self
 
-from kassay.errors import UsageError, WorkerLost
-from kassay.frames import lines_in_dump
+from kassay.errors import OutOfStep, UsageError, WorkerLost
+from kassay.frames import lines_in_dump, waits_for_ranks
 from kassay.results import Finding, Verdict
 from kassay.workflows.messages import Failure, Reply, Stage
 
+INTERRUPTED = "interrupted"
 _KEPT_OUTPUT_BYTES = 4096
 
 
@@ -66,6 +68,7 @@ class Worker:
         self._echo = echo
         self._last_output = b""
         self._stage = "The worker"
+        self._interrupted, self._leash_lock = False, threading.RLock()
         with keepers, workers:
             socket.send_fds(control, [b"w"], [keepers.fileno(), workers.fileno(), printed, self._stacks.fileno()])
         os.close(printed)
@@ -88,21 +91,32 @@ class Worker:
                         announce(name)
                     case Reply(value):
                         return value
-                    case UsageError() as error:
+                    case UsageError() | OutOfStep() as error:
                         raise error
                     case Failure(trace):
                         raise self._lose("internal", f"kassay itself failed, and this is not your fault:\n{trace}")
                     case None:
                         watched.remove(self._channel)
             elif self._leash in ready:
-                raise self._lose("crash", f"{self._stage} {ending(self._exit_status())}")
+                status = self._exit_status()
+                if status is None and self._interrupted:
+                    raise self._lose(INTERRUPTED, f"{self._stage} was stopped.")
+                raise self._lose("crash", f"{self._stage} {ending(status)}")
         self._stop(dump_stacks=True)
         message = f"{self._stage} timed out after {timeout:g} s. If it is only slow, raise --timeout."
         raise self._lose("timeout", message)
 
+    def interrupt(self) -> None:
+        """From another thread, make the call that is under way raise `WorkerLost`, with the lines that were running."""
+        with self._leash_lock, contextlib.suppress(OSError):
+            self._interrupted = True
+            self._leash.send(True)
+
     def close(self) -> None:
         """End the worker and every process that it started, and wait until they are gone."""
-        if not self._leash.closed:
+        with self._leash_lock:
+            if self._leash.closed:
+                return
             self._stop(dump_stacks=False)
             for each in (self._leash, self._channel, self._stacks):
                 each.close()
@@ -125,7 +139,7 @@ class Worker:
         return bool(chunk)
 
     def _stop(self, *, dump_stacks: bool) -> None:
-        with contextlib.suppress(ConnectionError):
+        with self._leash_lock, contextlib.suppress(ConnectionError):
             self._leash.send(dump_stacks)
         self._exit_status()
         self._read_output()
@@ -142,9 +156,10 @@ class Worker:
         if kind == "crash" and last_lines:
             message += "\nIts last output:" + "".join(f"\n  {line[:200]}" for line in last_lines)
         self._stacks.seek(0)
-        suspects = lines_in_dump(self._stacks.read())
+        dump = self._stacks.read()
         self.close()
-        return WorkerLost(Finding(kind=kind, verdict=Verdict.ERROR, message=message, suspects=suspects), self._stage)
+        finding = Finding(kind=kind, verdict=Verdict.ERROR, message=message, suspects=lines_in_dump(dump))
+        return WorkerLost(finding, self._stage, waits_for_ranks(dump))
 
 
 def ending(status: int | None) -> str:

@@ -64,6 +64,8 @@ class _Run:
         }
         arguments = list(self.tensors.values())
         self.regions = Regions(arguments + other_tensors(arguments, uses) if ANYWHERE in uses else arguments)
+        if self.compiled.synchronises and any(each.synchronises_ranks for each in self.regions.arguments):
+            raise KernelError.unsupported(kernel.line, "atomics or flags in memory that ranks share")
         pointers = map(self.regions.pointer, range(len(arguments)))
         words = [
             next(pointers) if number in self.tensors else _word(value, isinstance(parameter.type.element, FloatFormat))

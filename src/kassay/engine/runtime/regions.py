@@ -20,6 +20,12 @@ _CELL_BYTES = 8
 _KEPT_SHADOW_BYTES = 2**30
 _NO_RESERVE = 0x4000  # Linux's MAP_NORESERVE: only the pages that are touched count.
 _WRITES = Use.STORE | Use.ATOMIC
+_SHARED = "_kassay_shared"
+
+
+def share_with_ranks(tensor: torch.Tensor) -> None:
+    """Say that other processes use a tensor's storage."""
+    setattr(tensor.untyped_storage(), _SHARED, True)
 
 
 @dataclass(slots=True)
@@ -49,6 +55,11 @@ class Argument:
         offset = given.data_ptr() - base if given.data_ptr() else 0
         # A view of one element with no dimensions is how Python takes an element's address.
         return cls(name, tensor, base, storage.nbytes(), offset, tensor is given and tensor.dim() > 0, use)
+
+    @property
+    def synchronises_ranks(self) -> bool:
+        """The engine's atomics are atomic within one process only, and it takes a long wait for a deadlock."""
+        return bool(self.use & (Use.ATOMIC | Use.SIGNAL)) and hasattr(self.tensor.untyped_storage(), _SHARED)
 
     @property
     def element_bytes(self) -> int:

@@ -1,0 +1,117 @@
+"""`kassay bench`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.console import Console
+from typer import Argument, Option
+
+from kassay.cli.check import echo, make_folder
+from kassay.cli.ranks import NumCards, count_ranks, leading
+from kassay.errors import UsageError
+from kassay.render.bench import render_bench
+from kassay.render.csv_file import write_csv
+from kassay.render.json_file import make_way, write_json
+from kassay.render.progress import showing_progress
+from kassay.results import Finding, Verdict
+from kassay.timing.figures import BenchResult
+from kassay.timing.protocol import TimingOptions
+from kassay.workflows.bench import SERVICE, bench_file
+from kassay.workflows.options import CheckOptions
+
+_DEFAULTS, _TIMING = CheckOptions(), TimingOptions()
+
+
+def bench(
+    file: Annotated[Path, Argument(metavar="FILE", help="The operator file.")],
+    num_cards: NumCards = None,
+    output: Annotated[Path | None, Option(metavar="CSV", help="Write one row for each case.")] = None,
+    correctness_only: Annotated[bool, Option("--correctness-only", help="Check, and do not time.")] = False,
+    baseline: Annotated[
+        str, Option(metavar="golden|compile", help="compile also times the golden under torch.compile.")
+    ] = _TIMING.baseline,
+    cache: Annotated[
+        str, Option(metavar="cold|warm", help="cold empties the device's cache before each call.")
+    ] = _TIMING.cache,
+    warmups: Annotated[int, Option(metavar="N", help="The least number of warm-up calls a side.")] = _TIMING.warmups,
+    runs: Annotated[int, Option(metavar="N", help="The least number of timed calls a side.")] = _TIMING.runs,
+    max_seconds: Annotated[
+        float, Option(metavar="SECONDS", help="How long a case may go on past those numbers, to become stable.")
+    ] = _TIMING.max_seconds,
+    device: Annotated[str, Option(metavar="auto|cpu|cuda", help="Where to run. cpu is the engine.")] = _DEFAULTS.device,
+    target: Annotated[
+        str, Option(metavar="GPU", help="The GPU that the engine pretends to be, and finds the floor of.")
+    ] = _DEFAULTS.target,
+    json: Annotated[Path | None, Option(metavar="PATH", help="Write the result as JSON, for kassay compare.")] = None,
+    seed: Annotated[int, Option(help="The seed of the random inputs.")] = _DEFAULTS.seed,
+    timeout: Annotated[
+        float, Option(metavar="SECONDS", help="The time limit for each run of the op or the golden in a case.")
+    ] = _DEFAULTS.timeout,
+    atol: Annotated[float | None, Option(help="An absolute tolerance, in place of the calibrated rule.")] = None,
+    rtol: Annotated[float | None, Option(help="A relative tolerance, in place of the calibrated rule.")] = None,
+    only: Annotated[
+        list[str] | None, Option(metavar="N=100", help="Run only the declared cases with this label, or this number.")
+    ] = None,
+    declared_only: Annotated[bool, Option("--declared-only", help="Check no generated cases.")] = False,
+    strict: Annotated[bool, Option("--strict", help="Exit 5 on a fragile verdict, and do not time.")] = False,
+    save_failure: Annotated[
+        Path | None, Option(metavar="DIR", help="Save the inputs and both outputs of each case that fails the check.")
+    ] = None,
+    show_output: Annotated[bool, Option("--show-output", help="Pass on what the file prints, to stderr.")] = False,
+) -> None:
+    """Check an operator, and if it is right, time it against its golden.
+
+    With no GPU it counts bytes and operations instead of claiming a speed-up. Exit codes are those of check.
+    """
+
+    def write(result: BenchResult) -> None:
+        if output is not None:
+            write_csv(result, output)
+        if json is not None:
+            write_json(result, json)
+
+    with leading(SERVICE, file, echo if show_output else None) as job:
+        _make_way(file, {"--output": output, "--json": json})
+        try:
+            timing = TimingOptions(warmups=warmups, runs=runs, max_seconds=max_seconds, cache=cache, baseline=baseline)
+            options = CheckOptions(
+                device=device,
+                target=target,
+                seed=seed,
+                timeout=timeout,
+                atol=atol,
+                rtol=rtol,
+                only=tuple(only or ()),
+                declared_only=declared_only,
+                strict=strict,
+                save_failure=save_failure and make_folder(save_failure),
+                num_cards=count_ranks(num_cards, job),
+            )
+            with showing_progress(Console(stderr=True, quiet=show_output)) as progress:
+                result = bench_file(
+                    file,
+                    options,
+                    None if correctness_only else timing,
+                    progress=progress,
+                    echo=echo if show_output else None,
+                    job=job,
+                )
+        except UsageError as error:
+            finding = Finding(kind="invalid", verdict=Verdict.ERROR, message=str(error))
+            write(BenchResult(operator=file.stem, platform=None, seed=seed, findings=(finding,)))
+            raise
+        write(result)
+        Console().print(render_bench(result), soft_wrap=True)
+        raise typer.Exit(result.exit_code)
+
+
+def _make_way(file: Path, given: dict[str, Path | None]) -> None:
+    paths = {option: path for option, path in given.items() if path is not None}
+    if len({path.resolve() for path in paths.values()}) < len(paths):
+        raise UsageError("--output and --json name the same file.")
+    for option, path in paths.items():
+        if path.resolve() == file.resolve():
+            raise UsageError(f"{option} {path} would overwrite the operator file.")
+    for option, path in paths.items():
+        make_way(path, option)

@@ -1,0 +1,72 @@
+"""How time is measured on a device."""
+
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from time import perf_counter_ns  # By name and before any of the user's code, which may replace it.
+from typing import Any
+
+from kassay.devices.laps import Lap, Memory
+from kassay.errors import KassayError
+
+
+class ProfilerFailed(KassayError):
+    """There is no kernel time. No other clock may stand in for it."""
+
+
+class Clock:
+    """The host's clock round a call and a wait for the device. A device with more to offer has a subclass."""
+
+    wall_source = "the host's clock, until the device is idle"
+    event_source = ""
+    kernel_source = ""
+    """Empty where there is no such clock."""
+    memory: Memory | None = None
+    """With it, `flush` must work."""
+
+    def __init__(self, synchronize: Callable[[], None]) -> None:
+        self._synchronize = synchronize
+
+    def time(self, call: Callable[[], Any]) -> tuple[Any, Lap]:
+        """What `call` returns, and its times. The device is idle before and after."""
+        with without_collection():
+            start = perf_counter_ns()
+            result = call()
+            self._synchronize()
+            stop = perf_counter_ns()
+        return result, Lap(wall_us=(stop - start) / 1000)
+
+    def profile(self, call: Callable[[], Any]) -> tuple[Any, Lap]:
+        """Likewise, with the time of its kernels alone. Raises `ProfilerFailed`."""
+        raise ProfilerFailed("this device has no profiler")
+
+    def flush(self) -> None:
+        """Empty the device's caches."""
+
+    def megahertz(self) -> float | None:
+        """The device's clock rate now, if it can be read."""
+        return None
+
+    def parts(self) -> list[tuple[object, str]]:
+        """The attributes that this clock relies on, as owners and names, so that a change to one can be seen."""
+        return []
+
+
+@contextmanager
+def without_collection() -> Iterator[None]:
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+def busy_time(spans: list[tuple[int, int]]) -> int:
+    """The length of the union of spans. Their sum would count twice what runs on two streams at once."""
+    total, reached = 0, None
+    for start, stop in sorted(spans):
+        start = start if reached is None else max(start, reached)
+        total, reached = total + max(stop - start, 0), max(start, stop)
+    return total

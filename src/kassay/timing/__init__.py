@@ -1,0 +1,1 @@
+"""Measure time, and count bytes and operations."""
