@@ -286,10 +286,7 @@ def test_an_awkward_op_that_is_right_is_timed(bench, source):
 
 @pytest.mark.parametrize(("body", "words"), [("x * 2", None), ("x * 3", "not the golden's"), ("1 / 0", "ZeroDivision")])
 def test_the_compiled_golden_is_a_baseline_only_if_it_is_right(bench, body, words):
-    source = f"""
-        torch.compile = lambda function, dynamic: lambda x: (spend(25), {body})[-1]
-        torch.compiler.reset = lambda: None
-        """
+    source = f"GPU.compiled = lambda x: (spend(25), {body})[-1]\n"
     result = bench(source, timing={**QUICK, "baseline": "compile"})
     readings = {side: each.reading for side, each in result.timings[0].headline.speedups.items()}
     assert readings == {Side.GOLDEN: Reading.FASTER} | ({} if words else {Side.COMPILED: Reading.SLOWER})

@@ -163,6 +163,12 @@ def test_ranks_read_each_others_symmetric_memory(check):
     assert any("float64" in reason for reason in result.not_checked)
 
 
+def test_a_missing_barrier_between_ranks_does_not_pass(check):
+    result = check(SUM, PEERS.replace("context.runtime.barrier()", "time.sleep(0.02)", 1), num_cards=2)
+    # On a busy machine a rank may be late of its own accord, and then the op is plainly wrong.
+    assert result.findings[0].kind == "rank-race" or result.verdict is Verdict.WRONG
+
+
 def test_symmetric_memory_starts_poisoned(check):
     result = check(SUM, PEERS, "publish = torch.Tensor.add_\n", num_cards=2)
     assert result.findings[0].kind == "uninitialised"

@@ -1,5 +1,6 @@
 """One prepared call of the custom op: its own inputs, its resources, and what each launch did."""
 
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
@@ -40,6 +41,9 @@ class Conditions:
     poison: int = 0
     poisoned_allocations: frozenset[SourceLine] | None = None
     """None is all of them. The others get zeros."""
+    late_rank: int | None = None
+    """A rank that starts the op well after the others."""
+    lateness_seconds: float = 0.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -165,6 +169,8 @@ class Call:
         seed_generators(self.rig.device, self.seed)
         with_gradients = self.rig.operator.gradients
         with self.rig.stage(CUSTOM_OP), torch.enable_grad() if with_gradients else nullcontext():
+            if self.conditions.late_rank == self.rig.team.rank:
+                time.sleep(self.conditions.lateness_seconds)
             with self._fresh_memory(), observer:
                 output = self.invoke()
             self.rig.device.synchronize()

@@ -28,6 +28,12 @@ class Inquiry:
         faults = [finding for finding in findings if finding.verdict.exit_code()]
         if all(fault.verdict is Verdict.UNCHECKED or fault.kind == "changed-input" for fault in faults):
             return findings
+        if (late := run.conditions.late_rank) is not None and not run.faults:
+            race = (
+                f"The op is wrong if rank {late} starts late, so the ranks use each other's memory without waiting. "
+                f"Put a barrier between one rank's write and another's read."
+            )
+            return [replace(_because("rank-race", race, faults), verdict=Verdict.UNSAFE)]
         if run is not self.first and not self._passes(self.first.conditions):
             return [_because("later-call", "The op is right at first, and wrong on a later call like it.", faults)]
         if self._passes(run.conditions):

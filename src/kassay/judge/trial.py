@@ -1,5 +1,6 @@
 """Run one case in every way that could show a fault, and decide."""
 
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -26,6 +27,7 @@ _WORKING_COPIES = 12
 _POISONED_INPUT_BYTES = 2**26
 _REPEATS_ON_HARDWARE = 4
 _CONFIGS_OF_GENERATED_CASES = 4
+_LATENESS_SECONDS = (0.05, 1.0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -152,6 +154,17 @@ class Trial:
         if not self.rig.device.emulated:
             yield from [plain] * _REPEATS_ON_HARDWARE
 
+    def _with_late_ranks(self, values: Snapshot, conditions: Conditions) -> list[Run]:
+        """Ranks that start together can get by without the barrier that their shared memory needs."""
+        team = self.rig.team
+        if team.size == 1 or self.rig.operator.shmem is None or self.variation is not None:
+            return []
+        started = time.monotonic()
+        runs = [self._run(values, conditions)]
+        lateness = min(_LATENESS_SECONDS[0] + max(team.gather(time.monotonic() - started)), _LATENESS_SECONDS[1])
+        late = (replace(conditions, late_rank=rank, lateness_seconds=lateness) for rank in (0, team.size - 1))
+        return runs + [self._run(values, each) for each in late]
+
     def _worth_poisoning(self, runs: list[Run]) -> list[Run]:
         """The runs to repeat with poison in masked-off lanes. A generated case does not look for a known fault."""
         if self.declared is not None:
@@ -165,6 +178,7 @@ class Trial:
             self._save(values, first, None)
             return _outcome([first], list(first.faults))
         runs = [first, *(self._run(values, each) for each in self._further_conditions(first))]
+        runs += self._with_late_ranks(values, conditions)
         masked = [self._run(values, each) for run in self._worth_poisoning(runs) for each in _poisoning_loads(run)]
         redrawn = self.draw(1) if self.variation is None else None
 

@@ -26,7 +26,7 @@ class TorchCounter(OpMode):
 
     def handle(self, op: Op, args: Arguments, kwargs: Keywords) -> Any:
         result = op.overload(*args, **kwargs)
-        if op.route not in (Route.LAYOUT, Route.ALLOCATE):
+        if op.route not in (Route.LAYOUT, Route.ALLOCATE) and op.name != "barrier":
             with untraced():
                 self._count(op, args, kwargs, result)
         return result

@@ -117,6 +117,8 @@ class _Bench:
             timing = replace(
                 timing, counts=max(counts, key=lambda each: (each.floor.microseconds, each.custom.traffic_bytes))
             )
+            if outcome.tuned_kernels:
+                self._not_checked.append("the counts of any autotune config but the first")
         self._timings[index] = timing
         self._not_checked += setup.not_checked
         if sampler.profiler_trouble:

@@ -29,7 +29,10 @@ def compare_results(before: SavedResult, after: SavedResult, threshold: float, m
         changes.append(Change(case={}, quantity="timings", trend=Trend.NOT_COMPARED, reason=reason))
     else:
         later = _by_case(after.timings)
+        failing = any(change.trend.exit_code == Trend.WORSE.exit_code for change in changes)
         for key, old in _by_case(before.timings).items():
+            if failing and key not in later:  # Its verdict says why.
+                continue
             if (new := later.get(key)) is None or new.shapes != old.shapes:
                 reason = "it has no timing in the second result" if new is None else "its shapes have changed"
                 changes.append(Change(case=old.labels, quantity="timings", trend=Trend.NOT_COMPARED, reason=reason))

@@ -41,7 +41,7 @@ class IsolatedExaminer:
         self._server, self._path, self._options, self._job = server, path, options, job
         self._announce, self._echo = announce, echo
         self._worker: Crew | None = None
-        self._on_hardware = self._ranks_differ = False
+        self._on_hardware = self._on_device = self._ranks_differ = False
         self._engine: IsolatedExaminer | None = None
 
     def outline(self) -> Outline:
@@ -60,6 +60,7 @@ class IsolatedExaminer:
                 raise UsageError(f"make_cases gives {counts}. Every rank must have the same number.")
         self._ranks_differ = any(other.cases != outline.cases for other in outlines)
         self._on_hardware = outline.platform.executed_on == "hardware"
+        self._on_device = outline.platform.executed_on != "cpu-engine"
         return outline
 
     def examine(self, request: Request) -> Outcome:
@@ -90,7 +91,7 @@ class IsolatedExaminer:
             return replace(finding, message=f"{finding.message}\nThe search for the line failed: {loss}")
 
     def close(self) -> None:
-        if self._worker is not None and self._on_hardware:
+        if self._worker is not None and self._on_device:
             with suppress(WorkerLost, UsageError):
                 self._call("close", timeout=_CLOSING_SECONDS)
         self._end_worker()

@@ -86,12 +86,15 @@ class LocalExaminer:
     def outline(self) -> Outline:
         operator, device = self._rig.operator, self._rig.device
         where = device.platform()
+        races = (
+            ["races between ranks that a late start does not show"] if operator.shmem and device.team.size > 1 else []
+        )
         return Outline(
             name=operator.name,
             cases=self._cases,
             limits=_limits(operator.domain, self._cases, gradients=operator.gradients),
             platform=replace(where, versions={**versions(), **where.versions}),
-            not_checked=device.not_checked,
+            not_checked=(*device.not_checked, *races),
             sources=self._sources,
             varies_values=operator.input_factory is None or bool(operator.domain.free_inputs),
         )

@@ -106,5 +106,6 @@ class MockGpu(Device):
         properties = SimpleNamespace(memory_clock_rate=62_500, memory_bus_width=64, L2_cache_size=1024)
         torch.cuda.Event, torch.cuda.synchronize, torch.profiler.profile = Event, synchronize, Profile
         torch.cuda.current_stream, torch.cuda.get_device_properties = lambda: "current", lambda _: properties
+        torch.compile, torch.compiler.reset = lambda function, dynamic: GPU.compiled, lambda: None
         cuda_clock.perf_counter_ns = lambda: GPU.now
         return Clock(self.torch_device)
