@@ -3,7 +3,7 @@
 import ctypes
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from time import perf_counter_ns
 from typing import Any
 
@@ -23,7 +23,10 @@ class CudaClock(Clock):
     def __init__(self, device: torch.device) -> None:
         super().__init__(torch.cuda.synchronize)
         self._device = device
-        self._start, self._stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        # Bound now, since the timed call could replace a method for just long enough.
+        self._start, self._stop, self._wait = start.record, stop.record, stop.synchronize
+        self._elapsed_ms = partial(start.elapsed_time, stop)
         properties = torch.cuda.get_device_properties(device)
         # The rate is in kHz, and data moves on both of its edges.
         bandwidth = properties.memory_clock_rate * 1e3 * 2 * properties.memory_bus_width / 8
@@ -34,14 +37,14 @@ class CudaClock(Clock):
         stream = torch.cuda.current_stream()
         with without_collection():
             start = perf_counter_ns()
-            self._start.record(stream)
+            self._start(stream)
             result = call()
-            self._stop.record(stream)
-            self._stop.synchronize()
+            self._stop(stream)
+            self._wait()
             passed = perf_counter_ns()
             self._synchronize()
             idle = perf_counter_ns()
-        event_us = self._start.elapsed_time(self._stop) * 1000
+        event_us = self._elapsed_ms() * 1000
         return result, Lap(wall_us=(idle - start) / 1000, event_us=event_us, overhang_us=(idle - passed) / 1000)
 
     def profile(self, call: Callable[[], Any]) -> tuple[Any, Lap]:

@@ -123,7 +123,7 @@ class _Bench:
         self._not_checked += setup.not_checked
         if sampler.profiler_trouble:
             self._not_checked.append(f"kernel time ({sampler.profiler_trouble})")
-        if timing.fresh_runs < len(sampler.timed.rounds) / 2:
+        if timing.fresh_runs < len(sampler.timed.rounds) / 2 and not outcome.empty:
             self._not_checked.append("results kept between timed runs (the inputs could not be given new values)")
         return findings
 

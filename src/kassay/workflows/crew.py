@@ -12,7 +12,7 @@ from kassay.errors import KassayError, OutOfStep, UsageError, WorkerLost
 from kassay.results import Finding, Verdict
 from kassay.seats import ALONE, Seat, name_ranks
 from kassay.workflows.options import CheckOptions
-from kassay.workflows.torchrun import Job
+from kassay.workflows.torchrun import GONE, Job
 from kassay.workflows.workers import INTERRUPTED, ForkServer
 
 _GRACE_SECONDS = 1.0
@@ -102,10 +102,14 @@ def _blame(unprompted: Mapping[int, BaseException], every: Mapping[int, BaseExce
         if not isinstance(error, KassayError):
             return error
     lost = {rank: error for rank, error in unprompted.items() if isinstance(error, WorkerLost | OutOfStep)}
-    # Gloo ends a process, or raises in it, when a peer has gone or has sent something of another size.
-    order = ("internal", "crash", "timeout", None, "out-of-step")
+    # It takes long to be sure that another machine has gone, and its peers fail at once.
+    lost |= {
+        rank: error for rank, error in every.items() if isinstance(error, WorkerLost) and error.finding.kind == GONE
+    }
+    order = ("internal", GONE, "crash", "timeout", None, "out-of-step")
 
     def precedence(rank: int) -> tuple[int, bool]:
+        """An error from gloo is most often the echo of another rank's."""
         kind = lost[rank].finding.kind
         return order.index(kind if kind in order else None), "gloo" in lost[rank].finding.message
 

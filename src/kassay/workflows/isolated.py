@@ -15,7 +15,7 @@ from kassay.judge.stages import OPS_OWN_STAGES
 from kassay.results import Finding, Verdict
 from kassay.workflows.crew import Crew
 from kassay.workflows.options import CheckOptions, Inquest, Outline, Request
-from kassay.workflows.torchrun import Job
+from kassay.workflows.torchrun import GONE, Job
 from kassay.workflows.workers import ForkServer
 
 SERVICE = "kassay.workflows.file_service"
@@ -70,7 +70,7 @@ class IsolatedExaminer:
             outcome: Outcome = self._call("examine", request, timeout=request.time_limit)
         except WorkerLost as loss:
             # Among several ranks, an op that refuses a case on one of them loses all.
-            excused = loss.finding.kind not in ("crash", "timeout") and loss.finding.verdict is not Verdict.UNSAFE
+            excused = loss.finding.kind not in ("crash", "timeout", GONE) and loss.finding.verdict is not Verdict.UNSAFE
             if request.variation is not None and (loss.stage not in OPS_OWN_STAGES or excused):
                 return Outcome(declined=loss.finding.message)
             return Outcome(findings=(loss.finding,))

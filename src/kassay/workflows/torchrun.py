@@ -25,6 +25,8 @@ from kassay.seats import Seat
 from kassay.workflows.options import CheckOptions
 from kassay.workflows.workers import ForkServer, Worker
 
+GONE = "rank-gone"
+"""The kind of finding for a rank whose whole command has gone."""
 _START_SECONDS = 300.0
 _SILENCE_SECONDS = 20.0
 """A command that gives no sign of life for so long is taken to be dead."""
@@ -221,4 +223,4 @@ def _is_loopback(host: str) -> bool:
 
 
 def _lost(message: str) -> Finding:
-    return Finding(kind="crash", verdict=Verdict.ERROR, message=message)
+    return Finding(kind=GONE, verdict=Verdict.ERROR, message=message)
