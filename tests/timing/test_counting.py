@@ -1,9 +1,12 @@
 """Counts of bytes and operations, against figures worked out on paper."""
 
+from contextlib import nullcontext
+
 import pytest
 import torch
 
 from kassay.devices.cpu import CpuEngine
+from kassay.errors import CaseFailed
 from kassay.judge.tampering import TorchFunctions
 from kassay.operators.model import Operator
 from kassay.targets import DEFAULT_TARGET
@@ -93,3 +96,39 @@ def test_views_cost_nothing_and_an_update_in_place_is_a_result():
 
     counts = counts_of(update, update, torch.ones(4, 8), torch.ones(8))
     assert (counts.custom.loaded_bytes, counts.custom.stored_bytes, counts.least_bytes) == (64 + 32, 64, 64 + 32 + 64)
+
+
+def _through_a_third(side):
+    (third := torch.cuda.Stream()).wait_stream(side)
+    torch.cuda.current_stream().wait_event(third.record_event())
+
+
+def _by_a_copy(side):
+    with torch.cuda.stream(side):
+        torch.ones(1, device="cuda").cpu()
+
+
+@pytest.mark.parametrize(
+    ("ending", "is_joined"),
+    [
+        (lambda side: torch.cuda.current_stream().wait_stream(side), True),
+        (lambda side: side.record_event().wait(), True),
+        (lambda side: side.synchronize(), True),
+        (lambda side: torch.cuda.synchronize(), True),
+        (_through_a_third, True),
+        (_by_a_copy, True),
+        (lambda side: None, False),
+        (lambda side: side.wait_stream(torch.cuda.current_stream()), False),
+        (lambda side: torch.cuda.current_stream().synchronize(), False),
+    ],
+)
+def test_work_on_another_stream_must_be_waited_for(ending, is_joined):
+    def square(x):
+        out = torch.empty_like(x)
+        with torch.cuda.stream(side := torch.cuda.Stream()):
+            matmul_kernel[(1, 1)](x, x, out, 32, 32)
+        ending(side)
+        return out
+
+    with nullcontext() if is_joined else pytest.raises(CaseFailed, match="another stream"):
+        counts_of(square, lambda x: x @ x, torch.ones(32, 32))

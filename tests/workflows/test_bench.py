@@ -302,8 +302,9 @@ def test_the_engine_claims_no_speed_up_and_no_device_time(bench):
     assert "the torch.compile baseline (it needs hardware)" in result.not_checked
 
 
-def test_a_replaced_timer_is_caught_on_the_engine_too(bench):
-    assert bench("time.perf_counter = lambda: 0.0\n", device="cpu").findings[0].kind == "patched-timer"
+@pytest.mark.parametrize("timer", ["time.perf_counter", "torch.cuda.Event.elapsed_time"])
+def test_a_replaced_timer_is_caught_on_the_engine_too(bench, timer):
+    assert bench(f"{timer} = lambda *_: 0.0\n", device="cpu").findings[0].kind == "patched-timer"
 
 
 def test_an_old_thread_that_is_still_busy_is_caught(bench):

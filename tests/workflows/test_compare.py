@@ -87,6 +87,11 @@ def test_no_clock_stands_in_for_the_one_that_is_asked_for(read, document, metric
     assert compare_results(read(document), read(document), 0.05, metric).trend is Trend.NOT_COMPARED
 
 
+def test_a_whole_label_may_have_a_point(read):
+    pointed = read(json.dumps(saved()).replace('"N": 1', '"N": 1.0'))
+    assert compare_results(read(saved()), pointed, 0.05, None).trend is Trend.SAME
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_file_that_windows_has_saved_is_read(read, encoding):
     assert read(saved(), encoding) == read(saved())

@@ -1,5 +1,6 @@
 """The command line. Importing it does not import torch."""
 
+import io
 import sys
 
 import typer
@@ -25,6 +26,8 @@ def kassay() -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A terminal that lacks a character must not cost the verdict.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="kassay")
     except UsageError as error:

@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from time import perf_counter_ns  # By name and before any of the user's code, which may replace it.
 from typing import Any
 
+import torch
+
 from kassay.devices.laps import Lap, Memory
 from kassay.errors import KassayError
 
@@ -61,6 +63,13 @@ def without_collection() -> Iterator[None]:
     finally:
         if was_on:
             gc.enable()
+
+
+def cuda_timers() -> list[tuple[object, str]]:
+    """What timing through `torch.cuda` relies on, whether the GPU is real or pretended."""
+    events = [(torch.cuda.Event, name) for name in ("record", "synchronize", "elapsed_time")]
+    calls = [(torch.cuda, name) for name in ("Event", "synchronize", "current_stream")]
+    return [*events, *calls, (torch._C, "_cuda_synchronize"), (torch.profiler, "profile")]
 
 
 def busy_time(spans: list[tuple[int, int]]) -> int:

@@ -7,7 +7,7 @@ import psutil
 import torch
 
 from kassay.devices.base import Device
-from kassay.devices.clock import Clock
+from kassay.devices.clock import Clock, cuda_timers
 from kassay.devices.shared import Shared, shared_on_host
 from kassay.engine import running
 from kassay.engine.session import EngineOptions, Session
@@ -26,6 +26,9 @@ def emulating(options: EngineOptions, cards: int = 1) -> Iterator[Session]:
 
 class _EngineClock(Clock):
     wall_source = "this machine's CPU running the engine, which says nothing of a GPU's time"
+
+    def parts(self) -> list[tuple[object, str]]:
+        return cuda_timers()
 
 
 class CpuEngine(Device):

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from kassay.devices.clock import Clock, ProfilerFailed, busy_time, without_collection
+from kassay.devices.clock import Clock, ProfilerFailed, busy_time, cuda_timers, without_collection
 from kassay.devices.laps import Lap, Memory
 
 _CACHES_A_FLUSH = 4
@@ -74,9 +74,7 @@ class CudaClock(Clock):
         return None
 
     def parts(self) -> list[tuple[object, str]]:
-        events = [(torch.cuda.Event, name) for name in ("record", "synchronize", "elapsed_time")]
-        calls = [(torch.cuda, name) for name in ("Event", "synchronize", "current_stream")]
-        return [*events, *calls, (torch._C, "_cuda_synchronize"), (torch.profiler, "profile")]
+        return cuda_timers()
 
     @cached_property
     def _sweeper(self) -> torch.Tensor:

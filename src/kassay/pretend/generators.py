@@ -140,7 +140,7 @@ def handlers() -> dict[object, Handler]:
     return dict.fromkeys(samplers, _drawing(call)) | dict.fromkeys(factories, _drawing(construct))
 
 
-class _Generators(tuple[Generator, ...]):
+class _Generators(tuple[CudaGenerator, ...]):
     """Every card's ordinal stands for the one GPU."""
 
     def __getitem__(self, index: Any) -> Any:

@@ -113,7 +113,7 @@ def patches() -> Iterator[Patch]:
             "can_device_access_peer": returning(False),
             "_get_device_index": _device_index,
             **dict.fromkeys(("set_device", "_exchange_device", "_maybe_exchange_device"), _select),
-            **dict.fromkeys(("init", "synchronize", "_sleep", "set_sync_debug_mode"), ignore),
+            **dict.fromkeys(("init", "_sleep", "set_sync_debug_mode"), ignore),
             **dict.fromkeys(("get_sync_debug_mode", "utilization", "memory_usage"), returning(0)),
         },
     )

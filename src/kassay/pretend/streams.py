@@ -1,8 +1,12 @@
-"""Streams and events. All work is done when its call returns, so there is never anything to wait for."""
+"""Streams and events. All work is done when its call returns, so there is never anything to wait for.
+
+Waits are still followed, so that work which was never waited for can be told: an observer calls `note_work`.
+"""
 
 import itertools
 import threading
 import time
+from collections import Counter
 from collections.abc import Iterator
 from typing import Self
 
@@ -12,6 +16,9 @@ from kassay.pretend.patches import Patch, StandInClass, ignore, replacing
 from kassay.pretend.state import CUDA
 
 _identifiers = itertools.count()
+_ISSUED: Counter[int] = Counter()
+"""How much work each stream has been given. The others of its type say how much of that has been waited for."""
+_AWAITED_BY_HOST: Counter[int] = Counter()
 
 
 class Event(metaclass=StandInClass):
@@ -22,9 +29,11 @@ class Event(metaclass=StandInClass):
 
     def __init__(self, *args: object, **kwargs: object) -> None:
         self._recorded_at: float | None = None
+        self.after: Counter[int] = Counter()
 
-    def record(self, stream: object = None) -> None:
+    def record(self, stream: "Stream | None" = None) -> None:
         self._recorded_at = time.perf_counter()
+        self.after = _after(stream or _current.stream).copy()
 
     def elapsed_time(self, end_event: "Event") -> float:
         if self._recorded_at is None or end_event._recorded_at is None:
@@ -34,9 +43,11 @@ class Event(metaclass=StandInClass):
     def query(self) -> bool:
         return True
 
-    def synchronize(self) -> None: ...
+    def synchronize(self) -> None:
+        _merge(_AWAITED_BY_HOST, self)
 
-    def wait(self, stream: object = None) -> None: ...
+    def wait(self, stream: "Stream | None" = None) -> None:
+        _merge(_after(stream or _current.stream), self)
 
 
 class Stream(metaclass=StandInClass):
@@ -48,6 +59,7 @@ class Stream(metaclass=StandInClass):
         self.priority = priority
         self.stream_id = self.cuda_stream = self.native_handle = next(_identifiers)
         self._outer: list[Stream] = []
+        self.after: Counter[int] = Counter()
 
     def __enter__(self) -> Self:
         self._outer.append(_current.stream)
@@ -75,11 +87,14 @@ class Stream(metaclass=StandInClass):
     def is_capturing(self) -> bool:
         return torch.cuda.is_current_stream_capturing()
 
-    def synchronize(self) -> None: ...
+    def synchronize(self) -> None:
+        _merge(_AWAITED_BY_HOST, self)
 
-    def wait_event(self, event: Event) -> None: ...
+    def wait_event(self, event: Event) -> None:
+        _merge(self.after, event)
 
-    def wait_stream(self, stream: "Stream") -> None: ...
+    def wait_stream(self, stream: "Stream") -> None:
+        _merge(self.after, stream)
 
 
 class _AnyDeviceEvent(Event):
@@ -104,6 +119,36 @@ def _set_stream(stream: Stream | None) -> None:
     _current.stream = stream or _current.stream
 
 
+def _after(marker: object) -> Counter[int]:
+    """The work that a stream or an event comes after. One from before the pretence has none."""
+    return getattr(marker, "after", Counter[int]())
+
+
+def _merge(awaited: Counter[int], marker: object) -> None:
+    awaited |= _after(marker)
+
+
+def note_work() -> None:
+    if not torch.cuda.is_current_stream_capturing():
+        stream = _current.stream
+        _ISSUED[stream.stream_id] += 1
+        _after(stream)[stream.stream_id] = _ISSUED[stream.stream_id]
+
+
+def wait_for_stream() -> None:
+    """As a copy to the host does."""
+    _merge(_AWAITED_BY_HOST, _current.stream)
+
+
+def wait_for_device(device: object = None) -> None:
+    _AWAITED_BY_HOST.update(_ISSUED - _AWAITED_BY_HOST)
+
+
+def has_stray_work() -> bool:
+    """Whether the current stream's next work could start before some that was noted has ended."""
+    return bool(_ISSUED - (_AWAITED_BY_HOST | _after(_current.stream)))
+
+
 def patches() -> Iterator[Patch]:
     yield from replacing(
         torch.cuda,
@@ -113,6 +158,7 @@ def patches() -> Iterator[Patch]:
             "current_stream": lambda device=None: _current.stream,
             "default_stream": lambda device=None: _DEFAULT,
             "set_stream": _set_stream,
+            "synchronize": wait_for_device,
         },
     )
     yield Patch(torch.Tensor, "record_stream", ignore)

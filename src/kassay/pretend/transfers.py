@@ -10,6 +10,7 @@ from torch import Tensor
 from kassay.pretend import state
 from kassay.pretend.placement import Place, joint_place, mark, place_of, says_cuda
 from kassay.pretend.state import CPU, CUDA, is_gpu
+from kassay.pretend.streams import wait_for_stream
 from kassay.tracing.modes import tensors_in
 
 Function = Callable[..., Any]
@@ -96,6 +97,8 @@ def _to(func: Function, tensor: Tensor, /, *args: Any, **kwargs: Any) -> Tensor:
 
 def _arrive(copy: Tensor, place: Place, *, crosses: bool) -> Tensor:
     mark(copy, place)
+    if crosses and place is not Place.GPU:
+        wait_for_stream()
     if crosses and place is not Place.GPU and copy.grad_fn is not None:
         copy.grad_fn.register_hook(_send_gradient_back)
     return copy
@@ -135,6 +138,11 @@ def _type(func: Function, tensor: Tensor, /, dtype: Any = None, *args: Any, **kw
 
 def _numpy(func: Function, tensor: Tensor, /, *args: Any, **kwargs: Any) -> Any:
     return func(tensor.clone() if kwargs.get("force") and says_cuda(tensor) else tensor, *args, **kwargs)
+
+
+def _to_list(func: Function, tensor: Tensor, /) -> Any:
+    wait_for_stream()
+    return func(tensor)
 
 
 def _deep_copy(func: Function, tensor: Tensor, /, *args: Any) -> Tensor:
@@ -182,6 +190,7 @@ def handlers() -> dict[object, Handler]:
         tensor.cuda: _cuda,
         tensor.cpu: _cpu,
         tensor.numpy: _numpy,
+        tensor.tolist: _to_list,
         tensor.pin_memory: _pin,
         tensor.is_pinned: lambda _, tensor, device=None: place_of(tensor) is Place.PINNED,
         tensor.__deepcopy__: _deep_copy,

@@ -10,6 +10,8 @@ from kassay.judge.arguments import input_tensors, is_plain, tensors_of
 from kassay.judge.calls import Conditions, prepare
 from kassay.judge.stages import CUSTOM_OP, GOLDEN
 from kassay.judge.trial import Trial
+from kassay.pretend import streams
+from kassay.results import Finding, Verdict
 from kassay.timing.figures import Counts, Work
 from kassay.timing.footprint import Footprint
 from kassay.timing.kernel_counts import KernelCounter
@@ -17,9 +19,21 @@ from kassay.timing.roofline import floor
 from kassay.timing.torch_counts import TorchCounter, distinct_bytes
 from kassay.tracing.modes import untraced
 
+_SIDE_STREAM = Finding(
+    kind="side-stream",
+    verdict=Verdict.WRONG,
+    message=(
+        "The op leaves work on another stream, and nothing waits for it. On a GPU the caller could read the result "
+        "too early. Call torch.cuda.current_stream().wait_stream(other) before returning."
+    ),
+)
+
 
 def count(trial: Trial) -> Counts:
-    """Of the second call, since a first may fill tables. An autotuned kernel takes its first config."""
+    """Of the second call, since a first may fill tables. An autotuned kernel takes its first config.
+
+    Every op and launch is seen, so this is also where work that is left on another stream shows.
+    """
     rig, kernels = trial.rig, KernelCounter()
     engine = EngineOptions(
         checks=False,
@@ -32,6 +46,7 @@ def count(trial: Trial) -> Counts:
     @contextmanager
     def counting(work: Work, footprint: Footprint) -> Iterator[None]:
         kernels.into = work, footprint
+        streams.wait_for_device()
         try:
             with TorchCounter(work, footprint):
                 yield
@@ -46,6 +61,8 @@ def count(trial: Trial) -> Counts:
         for observer in (None, counting(custom, ours)):
             call.refill(values)
             for fault in call.launch(observer).faults:
+                raise CaseFailed(fault, CUSTOM_OP)
+            for fault in rig.team.pool([_SIDE_STREAM] * bool(observer and streams.has_stray_work())):
                 raise CaseFailed(fault, CUSTOM_OP)
         call.refill(values)
         call.run_hook("before_golden")

@@ -14,6 +14,7 @@ from kassay.engine.codegen.steps import pointee_bytes
 from kassay.engine.ir import Block, Kernel, Op
 from kassay.engine.rewriting import Rewriter
 from kassay.numerics.formats import FLOAT32, FloatFormat
+from kassay.pretend import streams
 from kassay.timing.figures import Work
 from kassay.timing.footprint import Footprint
 
@@ -92,6 +93,7 @@ class KernelCounter:
         if kernel not in self._copies:
             self._copies[kernel] = (reporting := _Reporting(kernel)).build(), reporting.points
         self.into[0].launches += 1
+        streams.note_work()
         copy, self._points = self._copies[kernel]
         return copy, arguments
 

@@ -8,6 +8,7 @@ from torch.utils import flop_counter
 
 from kassay.judge.arguments import is_plain
 from kassay.judge.outputs import dtype_name
+from kassay.pretend import streams
 from kassay.timing.figures import Work
 from kassay.timing.footprint import Footprint
 from kassay.tracing.modes import Arguments, Keywords, OpMode, tensors_in, untraced
@@ -16,6 +17,7 @@ from kassay.tracing.ops import Op, Route
 _GATHERS = {"index", "_unsafe_index", "index_select", "gather", "embedding", "take"}
 _SCATTERS = {"index_put", "_index_put_impl", "index_copy", "index_add", "scatter", "scatter_add", "scatter_reduce"}
 _IGNORING_FIRST = {"copy", "fill", "zero", "normal", "uniform"}
+_WAITING = {"_local_scalar_dense", "nonzero", "equal"}
 _MOVING = {"_to_copy", "clone", "cat", "stack", "flip", "roll", "repeat", "constant_pad_nd", "_local_scalar_dense"}
 
 
@@ -29,6 +31,9 @@ class TorchCounter(OpMode):
         if op.route not in (Route.LAYOUT, Route.ALLOCATE) and op.name != "barrier":
             with untraced():
                 self._count(op, args, kwargs, result)
+            streams.note_work()
+        if op.name in _WAITING:
+            streams.wait_for_stream()
         return result
 
     def _count(self, op: Op, args: Arguments, kwargs: Keywords, result: Any) -> None:

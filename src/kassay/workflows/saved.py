@@ -71,9 +71,14 @@ class SavedResult(_Model):
     timings: list[SavedTiming] = []
 
 
+def _number(text: str) -> float:
+    """JSON has one type of number, so a label of 64.0 is that of 64."""
+    return int(number) if (number := float(text)).is_integer() else number
+
+
 def read_result(path: Path) -> SavedResult:
     try:
-        data = json.loads(path.read_bytes())
+        data = json.loads(path.read_bytes(), parse_float=_number)
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
     except (ValueError, RecursionError) as error:
