@@ -106,6 +106,14 @@ def test_a_generated_case_that_fails_on_one_rank_is_fragile_and_one_that_all_ref
     assert "On rank 1:" in result.findings[0].message
 
 
+def test_a_view_with_gaps_is_refused_as_nccl_refuses_it(check):
+    source = """
+        input_factory = lambda case, runtime: (torch.randn(4, 64, device=runtime.device)[:, :32],)
+        custom_op = lambda x: (dist.all_reduce(tensor=x), x)[1]
+        """
+    assert "must be contiguous" in check(SUM, source, num_cards=2).findings[0].message
+
+
 def test_a_stray_store_that_keeps_a_rank_from_a_collective_call_is_unsafe(check, marked):
     source = """
         def custom_op(x):

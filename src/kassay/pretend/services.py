@@ -30,6 +30,15 @@ def _join_through_gloo(join: Function, backend: str | None = None, *args: Any, *
     join("gloo" if backend is None or "nccl" in backend else backend, *args, **kwargs)
 
 
+def _refuse_gaps(collective: Function, tensor: Any, *args: Any, **kwargs: Any) -> Any:
+    """NCCL refuses a view with gaps, where gloo would take the gaps for elements."""
+    if isinstance(tensor, torch.Tensor) and tensor.is_cuda and tensor.layout is torch.strided:
+        in_order = tensor.permute(sorted(range(tensor.dim()), key=tensor.stride, reverse=True))
+        if not in_order.is_contiguous() and torch.distributed.get_world_size() > 1:
+            raise ValueError("Tensors must be contiguous")
+    return collective(tensor, *args, **kwargs)
+
+
 def patches() -> Iterator[Patch]:
     yield wrapping(torch.serialization, "default_restore_location", _restore)
     yield wrapping(torch.TypedStorage, "_new_shared", _share_on_the_host)
@@ -37,3 +46,4 @@ def patches() -> Iterator[Patch]:
     yield Patch(torch.backends.cudnn, "is_acceptable", returning(False))
     if torch.distributed.is_available():
         yield wrapping(torch.distributed, "init_process_group", _join_through_gloo)
+        yield from (wrapping(torch.distributed, name, _refuse_gaps) for name in ("all_reduce", "reduce", "broadcast"))

@@ -93,6 +93,10 @@ def _losses(calls: Sequence[Future[Any]]) -> dict[int, BaseException]:
     return {rank: error for rank, call in enumerate(calls) if call.done() and (error := call.exception())}
 
 
+def _workers_own(losses: Mapping[int, BaseException]) -> dict[int, WorkerLost | OutOfStep]:
+    return {rank: loss for rank, loss in losses.items() if isinstance(loss, WorkerLost | OutOfStep)}
+
+
 def _blame(unprompted: Mapping[int, BaseException], every: Mapping[int, BaseException], size: int) -> BaseException:
     """The one loss that explains the others. `every` also has the ranks that were ended because of them."""
     for rank, error in unprompted.items():
@@ -101,11 +105,9 @@ def _blame(unprompted: Mapping[int, BaseException], every: Mapping[int, BaseExce
             return error if alike == size else UsageError(f"On rank {rank}: {error}")
         if not isinstance(error, KassayError):
             return error
-    lost = {rank: error for rank, error in unprompted.items() if isinstance(error, WorkerLost | OutOfStep)}
+    lost = _workers_own(unprompted)
     # It takes long to be sure that another machine has gone, and its peers fail at once.
-    lost |= {
-        rank: error for rank, error in every.items() if isinstance(error, WorkerLost) and error.finding.kind == GONE
-    }
+    lost |= {rank: loss for rank, loss in _workers_own(every).items() if loss.finding.kind == GONE}
     order = ("internal", GONE, "crash", "timeout", None, "out-of-step")
 
     def precedence(rank: int) -> tuple[int, bool]:
@@ -116,9 +118,7 @@ def _blame(unprompted: Mapping[int, BaseException], every: Mapping[int, BaseExce
     rank = min(lost, key=precedence)
     loss = lost[rank]
     if loss.finding.kind == "timeout":
-        return _blame_for_hang(
-            loss.finding, {n: each for n, each in every.items() if isinstance(each, WorkerLost | OutOfStep)}
-        )
+        return _blame_for_hang(loss.finding, _workers_own(every))
     return WorkerLost(replace(loss.finding, message=f"On rank {rank}: {loss.finding.message}"), loss.stage)
 
 
