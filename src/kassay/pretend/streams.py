@@ -121,7 +121,7 @@ def _set_stream(stream: Stream | None) -> None:
 
 def _after(marker: object) -> Counter[int]:
     """The work that a stream or an event comes after. One from before the pretence has none."""
-    return getattr(marker, "after", Counter[int]())
+    return marker.after if hasattr(marker, "after") else Counter()
 
 
 def _merge(awaited: Counter[int], marker: object) -> None:
