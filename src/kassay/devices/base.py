@@ -13,6 +13,7 @@ from kassay.devices.shared import Shared
 from kassay.devices.team import Team
 from kassay.engine.session import EngineOptions, Session
 from kassay.errors import UsageError
+from kassay.numerics.fpsan.releases import Release
 from kassay.results import Platform
 from kassay.seats import Seat
 from kassay.targets import Target
@@ -56,6 +57,10 @@ class Device(ABC):
     @abstractmethod
     def watch(self, options: EngineOptions) -> AbstractContextManager[Session]:
         """Observe the launches of one run, following those options that this device can."""
+
+    def fpsan(self) -> Release | None:
+        """The FpSan that `watch` runs kernels under when it is asked for that arithmetic, if there is one here."""
+        return None
 
     def activate(self) -> AbstractContextManager[object]:
         """The setting for all of the user's code, imports included."""

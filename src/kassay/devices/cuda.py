@@ -16,6 +16,7 @@ from kassay.devices.shared import Shared, require_symmetry
 from kassay.engine.session import EngineOptions, Session
 from kassay.errors import UsageError
 from kassay.frames import calling_lines
+from kassay.numerics.fpsan.releases import Release, Rules, default_release
 from kassay.pretend import is_pretending
 from kassay.results import Platform, SourceLine
 from kassay.seats import Seat
@@ -79,6 +80,12 @@ class Cuda(Device):
         ranks = range(self.team.size)
         return nullcontext(Shared(tensor, lambda: [handle.get_buffer(rank, tuple(shape), dtype) for rank in ranks]))
 
+    def fpsan(self) -> Release | None:
+        if importlib.util.find_spec("triton") is None:
+            return None
+        passes = importlib.import_module("triton._C.libtriton").passes
+        return default_release() if hasattr(passes.ttgpuir, "add_fp_sanitizer") else None
+
     @contextmanager
     def activate(self) -> Iterator[None]:
         def on_load(module: object, function: int, name: str, files: Mapping[str, str], code_hash: str) -> None:
@@ -101,9 +108,18 @@ class Cuda(Device):
             if has_tf32:
                 session.tf32_dots.add(line)
 
+        arithmetic = _sanitizing(options.fpsan) if options.arithmetic == "fpsan" else nullcontext()
         # The hook walks the stack at each launch, which a timed run cannot afford.
-        with _hooked("launch_enter_hook", on_launch) if options.checks else nullcontext():
+        with _hooked("launch_enter_hook", on_launch) if options.checks else nullcontext(), arithmetic:
             yield session
+
+
+@contextmanager
+def _sanitizing(rules: Rules) -> Iterator[None]:
+    knobs = importlib.import_module("triton").knobs.compilation
+    with knobs.scope():
+        knobs.instrumentation_mode, knobs.fpsan_homomorphic_casts = "fpsan", rules.homomorphic_casts
+        yield
 
 
 @contextmanager

@@ -18,6 +18,7 @@ from math import prod
 from typing import Any
 
 from kassay.numerics.formats import FloatFormat
+from kassay.numerics.fpsan.releases import Rules
 from kassay.results import SourceLine
 
 
@@ -81,6 +82,8 @@ class Op:
     """The innermost line outside Triton's own library."""
     attributes: dict[str, Any] = field(default_factory=dict)
     regions: list[Block] = field(default_factory=list)
+    callers: tuple[SourceLine, ...] = ()
+    """The lines that called the function which holds `line`, the innermost first."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,6 +94,8 @@ class Kernel:
     """Its arguments are the launch's scalars and pointers, flattened, without the constexprs."""
     digest: str
     """A hash of all that decides the machine code. Files, lines and names do not."""
+    fpsan: Rules | None = None
+    """If set, it computes on payloads."""
     constants: Mapping[str, int | float] = field(default_factory=dict)
     """The numbers that it was compiled for, by the names of their parameters."""
     unpruned: "Callable[[], Kernel] | None" = None
@@ -101,7 +106,7 @@ class Kernel:
         return self if self.unpruned is None else self.unpruned()
 
 
-def digest(body: Block) -> str:
+def digest(body: Block, fpsan: Rules | None = None) -> str:
     numbers: dict[Value, int] = {}
 
     def define(values: list[Value]) -> list[Type]:
@@ -120,4 +125,4 @@ def digest(body: Block) -> str:
         ]
         return arguments, ops, use(block.results)
 
-    return hashlib.sha256(repr(describe(body)).encode()).hexdigest()
+    return hashlib.sha256(repr((describe(body), fpsan)).encode()).hexdigest()

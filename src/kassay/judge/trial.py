@@ -25,6 +25,8 @@ from operator_api import OperatorCase
 _WORKING_COPIES = 12
 """Roughly, the memory that a check needs over that of its inputs. The float64 reference is most of it."""
 _POISONED_INPUT_BYTES = 2**26
+_GOLDEN_OPS = 10_000
+"""A golden that loops in Python would take minutes on the longest generated cases."""
 _REPEATS_ON_HARDWARE = 4
 _CONFIGS_OF_GENERATED_CASES = 4
 _LATENESS_SECONDS = (0.05, 1.0)
@@ -106,8 +108,9 @@ class Trial:
             return Oracle(Golden(call, planned, with_gradients=self.compares_gradients), changed)
 
     def _golden_takes(self, values: Snapshot) -> bool:
+        most = max(_GOLDEN_OPS, 4 * self.declared.golden_ops if self.declared else 0)
         with prepare(self.rig, self.case, values, self._conditions(exact=False), self.seed) as call:
-            survey = Golden(call, call.values, with_gradients=self.compares_gradients).survey()
+            survey = Golden(call, call.values, with_gradients=self.compares_gradients).survey(most)
         return self.rig.team.all(survey.finite) or not (self.declared is None or self.declared.finite)
 
     @property
@@ -203,11 +206,14 @@ class Trial:
         outcome = _outcome(runs, findings)
         self._save(values, (failed or first) if outcome.verdict.gravity else None, oracle)
         not_checked = () if relaunch is None else tuple(relaunch.not_checked)
-        finite, empty, changed = zip(
-            *self.rig.team.gather((oracle.survey.finite, oracle.survey.empty, outcome.changed)), strict=True
-        )
+        surveys, changed = zip(*self.rig.team.gather((oracle.survey, outcome.changed)), strict=True)
         return replace(
-            outcome, finite=all(finite), empty=all(empty), changed=frozenset().union(*changed), not_checked=not_checked
+            outcome,
+            finite=all(survey.finite for survey in surveys),
+            empty=all(survey.empty for survey in surveys),
+            golden_ops=max(survey.ops for survey in surveys),
+            changed=frozenset().union(*changed),
+            not_checked=not_checked,
         )
 
     def _save(self, values: Snapshot, failed: Run | None, oracle: Oracle | None) -> None:

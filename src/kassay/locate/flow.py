@@ -3,12 +3,13 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from kassay.locate.fingerprints import Pool, Print, informative
+from kassay.locate.fingerprints import Pool, Print, informative, masked
 from kassay.locate.tape import Cells, Site, Step, Storage, Tape
 
 Marks = NDArray[np.uint8]
@@ -29,17 +30,30 @@ class Evidence:
     strange: int = 0
     """Live ones that did not agree, on the way to a wrong result."""
     marks: int = 0
+    has_nan: bool = False
+    masks: bool = False
+    """Whether it put a mask's fill in the place of some values."""
+    used: list[NDArray[np.float64]] = field(default_factory=list)
+    """The live values that the golden has."""
+    loaded: list[NDArray[np.float64]] = field(default_factory=list)
     is_scaled: bool = False
-    """Whether its values are the golden's times a constant."""
+    """Whether its values are the golden's but for a constant factor, or a factor or an offset of each row."""
     prints: Counter[Print] = field(default_factory=Counter)
     sources: set[Site] = field(default_factory=set)
     """The sites whose values it took on the way to a wrong result."""
+
+    @property
+    def is_vouched(self) -> bool:
+        """Whether all that it gave went into values that the golden has."""
+        return self.marks & int(VOUCHED | SUSPECT) == VOUCHED
 
 
 @dataclass
 class Flow:
     evidence: dict[Site, Evidence]
     """In the order of the sites' first steps. The last site stands for the results."""
+    is_blank: bool = field(default=False, kw_only=True)
+    """Whether nothing at all wrote to some memory that a wrong result comes from."""
     unwritten: set[Site]
     """The stores that left part of a wrong result as it was allocated."""
     overflow: Step | None = None
@@ -102,6 +116,9 @@ class _Walk:
         self._flow = Flow(self._evidence, set())
         self._owners: dict[Step, NDArray[np.int64]] = {}
         """The print that has each element: -1 for none, and -2 where the value says nothing."""
+        self._samples: dict[Site, list[NDArray[np.float64]]] = defaultdict(list)
+        self._pairs: dict[Site, list[NDArray[np.float64]]] = defaultdict(list)
+        """Of each site's strange values, some alone and some with their neighbours."""
         self._prints = [] if pool is None else pool.prints
         if pool is not None:
             self._match(pool)
@@ -121,7 +138,7 @@ class _Walk:
             )
             everything.append(np.abs(values[telling]))
         pool.mark_found(np.unique(np.concatenate(everything)))
-        self._pool, self._samples = pool, defaultdict[Site, list[NDArray[np.float64]]](list)
+        self._pool = pool
 
     def run(self, wrong: Mapping[str, NDArray[np.bool_]]) -> Flow:
         for name, cells in self._tape.results.items():
@@ -131,9 +148,17 @@ class _Walk:
             marks = self._take(step) if step.rule in ("write", "update") else self._marks.pop(step, None)
             if marks is not None and marks.any():
                 self._pass_on(step, self._weigh(step, marks))
-        for site, samples in self._samples.items() if self._owners else ():
-            self._evidence[site].is_scaled = self._pool.has_scaled(np.concatenate(samples))
+        if self._owners:
+            self._find_scaled()
         return self._flow
+
+    def _find_scaled(self) -> None:
+        pairs = {site: np.hstack(each) for site, each in self._pairs.items()}
+        pairs = {site: each[:, :: each.shape[1] // 32 + 1] for site, each in pairs.items() if each.size}
+        found = iter(self._pool.has_relations(np.hstack([np.zeros((2, 0)), *pairs.values()])))
+        related = {site for site, each in pairs.items() if sum(islice(found, each.shape[1])) > 0.95 * each.shape[1]}
+        for site, samples in self._samples.items():
+            self._evidence[site].is_scaled = site in related or self._pool.has_scaled(np.concatenate(samples))
 
     def _weigh(self, step: Step, marks: Marks) -> Marks:
         evidence = self._evidence[step.site]
@@ -148,8 +173,12 @@ class _Walk:
             evidence.agreed += int(agreed.sum())
             evidence.strange += int(strange.sum())
             evidence.prints.update(self._prints[owner] for owner in owners[live & matched][:2])
+            evidence.used.append(step.values[live & matched])
             if strange.any():
                 self._samples[step.site].append(step.values[strange][:16])
+                if step.shape:
+                    both = strange[..., :-1] & strange[..., 1:]
+                    self._pairs[step.site].append(np.stack([step.values[..., :-1][both], step.values[..., 1:][both]]))
             marks = np.where(live & matched, marks & ~SUSPECT | VOUCHED, marks)
         evidence.marks |= int(_joined(marks))
         return marks
@@ -159,6 +188,7 @@ class _Walk:
         assert step.values is not None
         if np.isfinite(step.values).all():
             return
+        self._evidence[step.site].has_nan |= bool((np.isnan(step.values) & feeding).any())
         given = [each.values for each in _valued_inputs(step)]
         if (np.isnan(step.values) & feeding).any() and not any(np.isnan(each).any() for each in given):
             self._flow.invalid = step
@@ -168,7 +198,19 @@ class _Walk:
     def _pass_on(self, step: Step, marks: Marks) -> None:
         if step.rule == "read":
             self._read(step.detail, marks, step.site)
+            if step.values is not None:
+                self._evidence[step.site].loaded.append(step.values[step.detail.active])
             marks = marks * ~step.detail.active if step.inputs else marks
+        elif step.rule in ("each", "select") and step.values is not None:
+            gone = masked(step.values, name := step.site.name)
+            is_gate = (
+                step.rule == "select" or "masked" in name or (None in step.inputs and ("add" in name or "mul" in name))
+            )
+            self._evidence[step.site].masks |= is_gate and any(
+                each.values.shape == gone.shape and informative(each.values)[gone].any()
+                for each in _valued_inputs(step)
+            )
+            marks = np.where(gone, marks & ~LIVE, marks)
         for position, source in enumerate(step.inputs):
             if source is not None:
                 passed = np.broadcast_to(
@@ -202,6 +244,7 @@ class _Walk:
                 self._evidence[reader].sources.add(step.site)
             if step.site.allocates:
                 self._flow.unwritten |= self._writers[cells.storage]
+                self._flow.is_blank |= "empty" in step.site.name and not self._writers[cells.storage]
         if step.rule == "write" and not step.site.allocates:
             self._writers[cells.storage].add(step.site)
         return marks

@@ -1,6 +1,7 @@
 """The gap between two sides' values for one result, and how far nudges move it."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Collection, Mapping
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,7 +42,9 @@ class Gap:
         score = np.where(where, self.size / np.maximum(self.scale, np.finfo(float).tiny) + 1, 0)
         index = np.unravel_index(int(score.argmax()), score.shape)
         place = f"[{', '.join(str(int(each)) for each in index)}]" if index else ""
-        return f"{self.name}{place} is {self.first[index]:.15g} against {self.second[index]:.15g}"
+        pair = float(self.first[index]), float(self.second[index])
+        digits = next((n for n in range(4, 15) if f"{pair[0]:.{n}g}" != f"{pair[1]:.{n}g}"), 15) + 2
+        return f"{self.name}{place} is {pair[0]:.{digits}g} against {pair[1]:.{digits}g}"
 
     def count(self, where: Mask) -> str:
         return f"{int(where.sum()):,} of {where.size:,} elements"
@@ -99,9 +102,11 @@ class Goal:
             misses[name] = np.asarray(~(near | (np.isnan(ours) & np.isnan(theirs))))
         return misses
 
-    def is_met(self, results: Mapping[str, Values]) -> bool:
-        has_all = all(name in results or name.startswith("the input") for name in self._golden)
-        return has_all and not any(each.any() for each in self.misses(results).values())
+    def shortfall(self, results: Mapping[str, Values], scratch: Collection[str]) -> float:
+        """The number of wrong elements. `scratch` are the changed inputs that need not be changed alike."""
+        if (results.keys() ^ self._golden.keys()) - set(scratch):
+            return math.inf
+        return sum(int(each.sum()) for each in self.misses(results).values())
 
     def _shared(self, results: Mapping[str, Values]) -> list[tuple[str, Values]]:
         return [

@@ -16,10 +16,12 @@ from kassay.judge.oracle import Oracle
 from kassay.judge.outputs import dtype_name
 from kassay.locate.equivalence import Nudge, Observation
 from kassay.locate.flow import follow
-from kassay.locate.formula import Location, first_non_finite, record
+from kassay.locate.formula import Location, record
 from kassay.locate.gaps import Goal
-from kassay.locate.ranking import Scores
-from kassay.locate.recording import LinedMode, RecordingMode
+from kassay.locate.reading import ReadingMode
+from kassay.locate.recording import Lined, Recording
+from kassay.locate.remarks import first_non_finite
+from kassay.locate.scores import Scores
 from kassay.locate.sides import Sides
 from kassay.locate.tapping import computes, is_float
 from kassay.numerics.formats import FloatFormat
@@ -34,6 +36,7 @@ _NOUNS = {
     **dict.fromkeys(("truncf", "fp_to_fp", "sitofp", "uitofp", *CASTS), "cast"),
 }  # fmt: skip
 _NAMED = 4
+_CHOSEN_AT = "_kassay_format_chosen_at"
 
 
 @dataclass(frozen=True, order=True)
@@ -92,7 +95,7 @@ def _rounding_of(op: Op) -> Rounding | None:
 _NARROWERS: WeakKeyDictionary[Kernel, _Narrower] = WeakKeyDictionary()
 
 
-class _Mixed(LinedMode):
+class _Mixed(Lined, ReadingMode):
     """Every op rounds to its declared format, except the `wide` ones. With None, all are wide."""
 
     def __init__(self, wide: Collection[Rounding] | None = ()) -> None:
@@ -114,12 +117,22 @@ class _Mixed(LinedMode):
     def settle(self, call: Call, values: Tensor, dtype: torch.dtype) -> None:
         if self.stack and dtype.itemsize in (2, 4) and (call.op.name in CASTS or not is_copy(call)):
             rounding = Rounding(self.stack[0], _NOUNS.get(call.op.name, call.op.name.strip("_")), dtype_name(dtype))
-            self.seen.setdefault(rounding, [])
+            self.seen.setdefault(rounding, _chosen_at(call, dtype))
             if self._wide is not None and rounding not in self._wide:
                 values.copy_(values.to(dtype))
 
+    def produced(self, call: Call, tensor: Tensor) -> None:
+        """A 16-bit tensor remembers the line that asked for its dtype."""
+        asks = call.op.name in CASTS or not call.floats
+        setattr(tensor.untyped_storage(), _CHOSEN_AT, list(self.stack[:1]) if asks else _chosen_at(call, tensor.dtype))
 
-class _RecordedNarrow(RecordingMode, _Mixed):
+
+def _chosen_at(call: Call, dtype: torch.dtype) -> list[SourceLine]:
+    narrow = (each for each in call.floats if each.dtype is dtype and dtype.itemsize == 2)
+    return [line for each in narrow for line in getattr(each.untyped_storage(), _CHOSEN_AT, ())][:1]
+
+
+class _RecordedNarrow(Recording, _Mixed):
     """Records a run with every rounding in place."""
 
 

@@ -1,4 +1,4 @@
-"""Record a run of the custom op in float64: its torch ops here, and its kernels through a `Tap`."""
+"""Record a run: its torch ops here, and its kernels through a `Tap`."""
 
 import sys
 from collections.abc import Mapping, Sequence
@@ -10,20 +10,19 @@ from torch import Tensor
 
 from kassay.engine.ir import Kernel
 from kassay.frames import is_users
+from kassay.locate.observing import Observing
 from kassay.locate.reading import ReadingMode
 from kassay.locate.tape import MOST_BYTES, Cells, Site, Stack, Step, Tape
 from kassay.locate.tapping import Tap
-from kassay.numerics.constants import Reading
 from kassay.results import SourceLine
 from kassay.tracing.families import COPYING, MATMULS
 from kassay.tracing.modes import Arguments, Keywords, tensors_in, untraced
 from kassay.tracing.ops import Op, Route
-from kassay.tracing.wide import wide_values
 
 _CALLERS = ("kassay.judge.", "kassay.locate.sides")
 _REDUCTIONS = ("sum", "mean", "amax", "amin", "max", "min", "argmax", "argmin", "var", "std", "logsumexp", "prod")
 _FILLS = ("zero", "fill", "zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full")
-_IN_PLACE_ORDER = ("_to_copy", "clone", "copy", "tril", "triu")
+_IN_PLACE_ORDER = ("_to_copy", "clone", "copy", "tril", "triu", "masked_fill")
 """Not tagged as pointwise, but each element of the result comes from the same one of the operand."""
 
 
@@ -37,11 +36,11 @@ def users_frames() -> list[FrameType]:
     return frames
 
 
-class LinedMode(ReadingMode):
+class Lined(Observing):
     """Knows the lines of the op at hand. An op of autograd's own has those of its forward op."""
 
-    def __init__(self) -> None:
-        super().__init__(Reading())
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
         self.stack: Stack = ()
         self._forward: dict[int, Stack] = {}
 
@@ -59,11 +58,14 @@ class LinedMode(ReadingMode):
         return frames
 
 
-class RecordingMode(LinedMode):
-    def __init__(self, every: int = 1) -> None:
-        """One program in `every` of each launch is recorded."""
-        super().__init__()
-        self.tape, self._every = Tape(), every
+class Recording(Lined):
+    """It comes before an arithmetic's mode among a class's bases."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.tape = Tape()
+        self.every = 1
+        """One program in this many of each launch is recorded."""
         self._sites: dict[object, Site] = {}
         self._taps: dict[Kernel, tuple[Tap, Kernel]] = {}
 
@@ -71,9 +73,10 @@ class RecordingMode(LinedMode):
         kernel, arguments = super().rewrite_launch(kernel.whole, arguments)
         self._note_variables(self.look_round())
         self.tape.launches[kernel].add(self.stack)
+        self.tape.arguments[kernel] = arguments
         self._hold(arguments)
         if kernel not in self._taps:
-            tap = Tap(kernel, self.tape, self._every)
+            tap = Tap(kernel, self.tape, self.every, self.tile_values)
             self._taps[kernel] = tap, tap.build()
             self.tape.numbers.update(op.attributes["exact"] for op in kernel.body.walk() if "exact" in op.attributes)
         self._tap, tapped = self._taps[kernel]
@@ -91,10 +94,10 @@ class RecordingMode(LinedMode):
         if op.route is not Route.LAYOUT and not self.tape.is_full:
             self._note_variables(users_frames())
             with untraced():
-                self._record(op, args, kwargs, tensors_in(result))
+                self.record(op, args, kwargs, tensors_in(result))
         return result
 
-    def _record(self, op: Op, args: Arguments, kwargs: Keywords, results: list[Tensor]) -> None:
+    def record(self, op: Op, args: Arguments, kwargs: Keywords, results: list[Tensor]) -> None:
         given = (*args, *(value for key, value in kwargs.items() if key not in op.outs))
         operands = [] if op.route is Route.ALLOCATE or op.name in _FILLS else tensors_in(given)[op.name == "copy" :]
         if not all(map(_is_plain, (*operands, *results))):
@@ -104,16 +107,16 @@ class RecordingMode(LinedMode):
             self.tape.size += MOST_BYTES + 1
             return
         computes = bool(operands) and op.name not in COPYING and any(each.is_floating_point() for each in results)
-        site = self._sites.setdefault((self.stack, op), Site(self.stack, computes, allocates=not operands))
-        reading = self._sites.setdefault((self.stack, op, "read"), Site(self.stack))
+        site = self._sites.setdefault((self.stack, op), Site(self.stack, op.name, computes, allocates=not operands))
+        reading, writing = (self._sites.setdefault((self.stack, op, x), Site(self.stack)) for x in ("read", "write"))
         inputs: list[Step | None] = [
             self.tape.add(Step(reading, "read", tuple(each.shape), [], Cells.of(each))) for each in operands
         ]
         for tensor in results:
             shape, (rule, detail) = tuple(tensor.shape), _rule(op, args, operands)
-            values = wide_values(tensor).numpy() if tensor.is_floating_point() and operands else None
+            values = self.tensor_values(tensor) if tensor.is_floating_point() and operands else None
             step = self.tape.add(Step(site, rule, shape, inputs, detail, values))
-            self.tape.add(Step(site if not operands else reading, "write", shape, [step], Cells.of(tensor)))
+            self.tape.add(Step(writing if operands else site, "write", shape, [step], Cells.of(tensor)))
 
     def _hold(self, values: Sequence[Any]) -> None:
         self.tape.tensors += tensors_in(list(values))
@@ -123,20 +126,28 @@ class RecordingMode(LinedMode):
         for frame in frames:
             line = SourceLine(frame.f_code.co_filename, frame.f_lineno)
             if line not in self.tape.variables:
-                used = {name: frame.f_globals.get(name) for name in frame.f_code.co_names} | dict(frame.f_locals)
+                used = frame.f_globals | dict(frame.f_locals)
                 self.tape.variables[line] = {
                     name: type(value) for name, value in used.items() if type(value) in (int, float, Tensor)
                 }
+
+
+class RecordingMode(Recording, ReadingMode):
+    """In float64."""
 
 
 def _is_plain(tensor: Tensor) -> bool:
     return tensor.layout is torch.strided and not (tensor.is_meta or tensor.is_nested or tensor.is_complex())
 
 
+def is_elementwise(op: Op) -> bool:
+    return torch.Tag.pointwise in op.overload.tags or op.name in _IN_PLACE_ORDER
+
+
 def _rule(op: Op, args: Arguments, operands: Sequence[Tensor]) -> tuple[str, Any]:
     if op.name == "where" and len(operands) == 3:
         return "select", operands[0].numpy() != 0
-    if torch.Tag.pointwise in op.overload.tags or op.name in _IN_PLACE_ORDER:
+    if is_elementwise(op):
         return "each", None
     if MATMULS.get(op.name) == 0 and all(each.dim() > 1 for each in operands):
         return "dot", None

@@ -26,15 +26,15 @@ def _parsed(text: str) -> ast.Module:
         return ast.Module([], [])
 
 
-def enclosing(line: SourceLine) -> list[ast.stmt]:
+def enclosing(line: SourceLine) -> tuple[ast.stmt, ...]:
     """The statements that hold a line, the outermost first."""
-    found: list[ast.stmt] = []
-    node: ast.AST | None = tree_of(line.file)
-    while node is not None:
-        inner = (each for each in _statements_in(node) if _first_line(each) <= line.line <= (each.end_lineno or 0))
-        if (node := next(inner, None)) is not None:
-            found.append(node)
-    return found
+    return _holding(tree_of(line.file), line.line)
+
+
+@lru_cache(maxsize=4096)
+def _holding(node: ast.AST, number: int) -> tuple[ast.stmt, ...]:
+    inner = (each for each in _statements_in(node) if _first_line(each) <= number <= (each.end_lineno or 0))
+    return next(((each, *_holding(each, number)) for each in inner), ())
 
 
 def _statements_in(node: ast.AST) -> Iterator[ast.stmt]:
@@ -63,12 +63,11 @@ def function_at(line: SourceLine) -> Function | None:
     return next((each for each in reversed(enclosing(line)) if isinstance(each, Function)), None)
 
 
-def own_nodes(statement: ast.AST) -> Iterator[ast.AST]:
+@lru_cache(maxsize=4096)
+def own_nodes(statement: ast.AST) -> tuple[ast.AST, ...]:
     """A statement and its expressions, without the statements of its body."""
-    yield statement
-    for child in ast.iter_child_nodes(statement):
-        if not isinstance(child, ast.stmt):
-            yield from own_nodes(child)
+    children = (each for each in ast.iter_child_nodes(statement) if not isinstance(each, ast.stmt))
+    return statement, *(node for child in children for node in own_nodes(child))
 
 
 def names_in(nodes: Iterable[ast.AST], context: type[ast.expr_context] = ast.Load) -> set[str]:
@@ -94,16 +93,17 @@ def assignments(name: str, line: SourceLine) -> list[SourceLine]:
     """The statements that may have given a name the value that it has on a line."""
     around = [each for each in enclosing(line) if isinstance(each, ast.ClassDef if "." in name else Function)]
     for scope in (*reversed(around), tree_of(line.file)):
-        statements = scope.body if isinstance(scope, ast.Module) else ast.walk(scope)
-        found = [
-            SourceLine(line.file, each.lineno)
-            for each in statements
-            if isinstance(each, ast.stmt) and name in names_in(own_nodes(each), ast.Store)
-        ]
+        found = [SourceLine(line.file, number) for number, names in _stores(scope) if name in names]
         if found or is_parameter(name, line):
             is_local = isinstance(scope, Function)
             return [each for each in found if each.line < line.line or not is_local]
     return []
+
+
+@lru_cache(maxsize=256)
+def _stores(scope: ast.AST) -> list[tuple[int, set[str]]]:
+    nodes = scope.body if isinstance(scope, ast.Module) else ast.walk(scope)
+    return [(each.lineno, names_in(own_nodes(each), ast.Store)) for each in nodes if isinstance(each, ast.stmt)]
 
 
 def is_parameter(name: str, line: SourceLine) -> bool:
@@ -111,6 +111,18 @@ def is_parameter(name: str, line: SourceLine) -> bool:
     return function is not None and any(
         each.arg == name for each in ast.walk(function.args) if isinstance(each, ast.arg)
     )
+
+
+def default_of(name: str, line: SourceLine) -> SourceLine | None:
+    """The line of a parameter's default value."""
+    if (function := function_at(line)) is None:
+        return None
+    signature = function.args
+    pairs = (
+        *zip(signature.args[::-1], signature.defaults[::-1], strict=False),
+        *zip(signature.kwonlyargs, signature.kw_defaults, strict=True),
+    )
+    return next((SourceLine(line.file, value.lineno) for each, value in pairs if value and each.arg == name), None)
 
 
 def launch_part(launch: SourceLine, kernel: SourceLine, parameter: str | None) -> ast.expr | None:
