@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from kassay.devices.team import Team
 from kassay.judge.arguments import is_plain, tensors_of
 from kassay.judge.calls import Conditions, Run
 from kassay.judge.oracle import Oracle
@@ -19,6 +20,7 @@ class Inquiry:
     rerun: Callable[[Conditions], Run]
     oracle: Oracle
     first: Run
+    team: Team
 
     def explain(self, run: Run) -> list[Finding]:
         """The findings for a run that failed. It is the first, or else the first passed."""
@@ -26,6 +28,12 @@ class Inquiry:
         faults = [finding for finding in findings if finding.verdict.exit_code()]
         if all(fault.verdict is Verdict.UNCHECKED or fault.kind == "changed-input" for fault in faults):
             return findings
+        if (late := run.conditions.late_rank) is not None and not run.faults:
+            race = (
+                f"The op is wrong if rank {late} starts late, so the ranks use each other's memory without waiting. "
+                f"Put a barrier between one rank's write and another's read."
+            )
+            return [replace(_because("rank-race", race, faults), verdict=Verdict.UNSAFE)]
         if run is not self.first and not self._passes(self.first.conditions):
             return [_because("later-call", "The op is right at first, and wrong on a later call like it.", faults)]
         if self._passes(run.conditions):
@@ -94,7 +102,7 @@ class Inquiry:
         cured = self.oracle.accepts(zeroed)
 
         def differs(other: Run) -> bool:
-            return not self.oracle.accepts(other) if cured else _far_apart(zeroed, other)
+            return not self.oracle.accepts(other) if cured else self.team.any(_far_apart(zeroed, other))
 
         if not differs(run) or differs(poisoning(frozenset())):
             return None

@@ -1,5 +1,6 @@
 """Run one case in every way that could show a fault, and decide."""
 
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -28,6 +29,7 @@ _GOLDEN_OPS = 10_000
 """A golden that loops in Python would take minutes on the longest generated cases."""
 _REPEATS_ON_HARDWARE = 4
 _CONFIGS_OF_GENERATED_CASES = 4
+_LATENESS_SECONDS = (0.05, 1.0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,7 +45,7 @@ class Trial:
     """A file for the inputs and both outputs, should it fail."""
 
     def run(self) -> Outcome:
-        if (shortage := self._memory_shortage()) is not None:
+        for shortage in self.rig.team.pool(filter(None, [self._memory_shortage()])):
             return Outcome(declined=shortage.message) if self.variation else Outcome(findings=(shortage,))
         try:
             values = self.draw()
@@ -79,13 +81,18 @@ class Trial:
         seed_generators(self.rig.device, self.seed + number)
         with rig.stage("input_factory" if rig.operator.input_factory else "Making the inputs"):
             inputs = make_inputs(rig.operator, self.case, rig.runtime)
-            # A factory's torch.empty is fresh memory too, but to poison a huge storage would touch all its pages.
-            if rig.operator.input_factory and stored_bytes(inputs) <= _POISONED_INPUT_BYTES:
-                seed_generators(self.rig.device, self.seed + number)
-                with poisoned(0):
-                    inputs = make_inputs(rig.operator, self.case, rig.runtime)
+        # A factory's torch.empty is fresh memory too, but to poison a huge storage would touch all its pages.
+        if rig.operator.input_factory and rig.team.all(stored_bytes(inputs) <= _POISONED_INPUT_BYTES):
+            seed_generators(self.rig.device, self.seed + number)
+            with rig.stage("input_factory"), poisoned(0):
+                inputs = make_inputs(rig.operator, self.case, rig.runtime)
+        if self.variation is not None and rig.team.size > 1:
+            # A factory may have given every rank the same input, and then the new values must be the same too.
+            seed_generators(
+                rig.device, rig.team.gather(self.seed + number)[0 if rig.operator.input_factory else rig.team.rank]
+            )
         varied = vary(rig.operator, inputs, self.variation or Variation())
-        if varied is None:
+        if rig.team.any(varied is None) or varied is None:
             return None
         values = Snapshot(varied)
         if rig.operator.gradients:  # On a copy, where every tensor is a leaf and is ours to change.
@@ -104,7 +111,7 @@ class Trial:
         most = max(_GOLDEN_OPS, 4 * self.declared.golden_ops if self.declared else 0)
         with prepare(self.rig, self.case, values, self._conditions(exact=False), self.seed) as call:
             survey = Golden(call, call.values, with_gradients=self.compares_gradients).survey(most)
-        return survey.finite or not (self.declared is None or self.declared.finite)
+        return self.rig.team.all(survey.finite) or not (self.declared is None or self.declared.finite)
 
     @property
     def compares_gradients(self) -> bool:
@@ -150,6 +157,17 @@ class Trial:
         if not self.rig.device.emulated:
             yield from [plain] * _REPEATS_ON_HARDWARE
 
+    def _with_late_ranks(self, values: Snapshot, conditions: Conditions) -> list[Run]:
+        """Ranks that start together can get by without the barrier that their shared memory needs."""
+        team = self.rig.team
+        if team.size == 1 or self.rig.operator.shmem is None or self.variation is not None:
+            return []
+        started = time.monotonic()
+        runs = [self._run(values, conditions)]
+        lateness = min(_LATENESS_SECONDS[0] + max(team.gather(time.monotonic() - started)), _LATENESS_SECONDS[1])
+        late = (replace(conditions, late_rank=rank, lateness_seconds=lateness) for rank in (0, team.size - 1))
+        return runs + [self._run(values, each) for each in late]
+
     def _worth_poisoning(self, runs: list[Run]) -> list[Run]:
         """The runs to repeat with poison in masked-off lanes. A generated case does not look for a known fault."""
         if self.declared is not None:
@@ -163,6 +181,7 @@ class Trial:
             self._save(values, first, None)
             return _outcome([first], list(first.faults))
         runs = [first, *(self._run(values, each) for each in self._further_conditions(first))]
+        runs += self._with_late_ranks(values, conditions)
         masked = [self._run(values, each) for run in self._worth_poisoning(runs) for each in _poisoning_loads(run)]
         redrawn = self.draw(1) if self.variation is None else None
 
@@ -183,13 +202,18 @@ class Trial:
         if failed is None or later:
             findings = oracle.judge(first) + later
         else:
-            findings = Inquiry(lambda each: self._run(values, each), oracle, first).explain(failed)
+            findings = Inquiry(lambda each: self._run(values, each), oracle, first, self.rig.team).explain(failed)
         outcome = _outcome(runs, findings)
         self._save(values, (failed or first) if outcome.verdict.gravity else None, oracle)
         not_checked = () if relaunch is None else tuple(relaunch.not_checked)
-        survey = oracle.survey
+        surveys, changed = zip(*self.rig.team.gather((oracle.survey, outcome.changed)), strict=True)
         return replace(
-            outcome, finite=survey.finite, empty=survey.empty, golden_ops=survey.ops, not_checked=not_checked
+            outcome,
+            finite=all(survey.finite for survey in surveys),
+            empty=all(survey.empty for survey in surveys),
+            golden_ops=max(survey.ops for survey in surveys),
+            changed=frozenset().union(*changed),
+            not_checked=not_checked,
         )
 
     def _save(self, values: Snapshot, failed: Run | None, oracle: Oracle | None) -> None:

@@ -106,14 +106,14 @@ def patches() -> Iterator[Patch]:
         {
             "is_available": returning(True),
             "is_initialized": returning(True),
-            "device_count": returning(1),
+            "device_count": state.cards,
             "current_device": returning(0),
             "get_device_properties": _properties,
             "get_arch_list": lambda: list(TARGETS),
             "can_device_access_peer": returning(False),
             "_get_device_index": _device_index,
             **dict.fromkeys(("set_device", "_exchange_device", "_maybe_exchange_device"), _select),
-            **dict.fromkeys(("init", "synchronize", "_sleep", "set_sync_debug_mode"), ignore),
+            **dict.fromkeys(("init", "_sleep", "set_sync_debug_mode"), ignore),
             **dict.fromkeys(("get_sync_debug_mode", "utilization", "memory_usage"), returning(0)),
         },
     )
