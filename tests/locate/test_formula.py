@@ -1,6 +1,9 @@
 """Faults that float64 does not cure: each is planted on the line that ends in `# here`."""
 
+import runpy
+
 import pytest
+import torch
 
 import kassay
 from kassay.render.terminal import render
@@ -204,6 +207,20 @@ def test_a_large_case_is_shrunk_first(check, marked):
     assert first_line(result) == marked()
 
 
+def test_past_the_memory_cap_a_sample_of_programs_is_recorded_and_then_none(monkeypatch, operator_path, marked):
+    operator_path.write_text("import torch\n" + planted(NORM, "variance + eps", "variance - eps"))
+    op = runpy.run_path(str(operator_path))
+
+    def finding(cap):
+        monkeypatch.setattr("kassay.locate.tape.MOST_BYTES", cap)
+        return kassay.check(op["custom_op"], op["golden"], torch.randn(200, 100), declared_only=True).findings[0]
+
+    sampled = finding(3 * 2**20)
+    assert [sampled.suspects[0].line] == marked()
+    assert not any("never" in each.text or "unwritten" in each.text for each in sampled.remarks)
+    assert "No line is named" in finding(2**10).message
+
+
 def test_a_file_with_a_bom_crlf_and_chinese_text_is_edited_at_the_right_place(check, check_path, operator_path, marked):
     check(planted(NORM, "epsilon = 1e-5", 'epsilon = {"方差": 1e-6}["方差"]'))
     operator_path.write_bytes(operator_path.read_text().replace("\n", "\r\n").encode("utf-8-sig"))
@@ -213,8 +230,6 @@ def test_a_file_with_a_bom_crlf_and_chinese_text_is_edited_at_the_right_place(ch
 
 
 def test_the_api_names_the_line_and_runs_no_edited_host_code():
-    import torch
-
     factors = set()
 
     def custom(x):

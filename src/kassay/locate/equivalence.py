@@ -69,10 +69,13 @@ Side = Callable[[Nudge], Observation]
 """Runs one side on the case's inputs. It raises `CaseFailed` if that fails."""
 
 
-def decide(first: Side, second: Side, *, allowance: float = 0.0, explain_all: bool = True) -> Finding:
+def decide(
+    first: Side, second: Side, *, allowance: float = 0.0, explain_all: bool = True, is_known_wrong: bool = False
+) -> Finding:
     """`passed` is the same formula, `wrong` a different one, and `unchecked` undecided.
 
     A relative gap under `allowance` is at most a note, and without `explain_all` it is not looked into.
+    For sides that are known to be wrong in their declared dtypes, a gross gap gets fewer nudges.
     """
     ours, theirs = first(Nudge()), second(Nudge())
     if mismatch := _mismatch(ours, theirs):
@@ -80,7 +83,7 @@ def decide(first: Side, second: Side, *, allowance: float = 0.0, explain_all: bo
     gaps = [Gap(name, values, theirs.values[name]) for name, values in ours.values.items() if name in theirs.values]
     try:
         unsettled = [gap for gap in gaps if gap.open.any() and (explain_all or gap.relative(gap.open) > allowance)]
-        findings = _explain(unsettled, first, second, _narrowness(ours, theirs), allowance)
+        findings = _explain(unsettled, first, second, _narrowness(ours, theirs), allowance, is_known_wrong)
     except CaseFailed as failure:
         if failure.finding.kind != "exception":
             raise
@@ -117,7 +120,9 @@ def _narrowness(ours: Observation, theirs: Observation) -> float:
     return min(max(epsilons, default=0.0) * _NARROW_ROUNDINGS, 2.0**-4)
 
 
-def _explain(gaps: list[Gap], first: Side, second: Side, narrowness: float, allowance: float) -> list[Finding]:
+def _explain(
+    gaps: list[Gap], first: Side, second: Side, narrowness: float, allowance: float, hasty: bool
+) -> list[Finding]:
     if not gaps:
         return []
 
@@ -132,11 +137,12 @@ def _explain(gaps: list[Gap], first: Side, second: Side, narrowness: float, allo
         return movements
 
     size = _FINE_NUDGE if any(gap.relative(gap.open) > _GROSS_GAP for gap in gaps) else _NUDGE
-    draws = range(1, _INPUT_DRAWS + 1)
+    hasty = hasty and size == _FINE_NUDGE
+    draws = range(1, (2 if hasty else _INPUT_DRAWS) + 1)
     by_inputs = move(Nudge(draw=draw, inputs=size, constants=Reading(lean=(-1) ** draw)) for draw in draws)
     if all(map(_is_noise, gaps, by_inputs)):
         return []
-    by_constants = move(Nudge(constants=Reading(draw=draw)) for draw in draws[:_CONSTANT_DRAWS])
+    by_constants = move(Nudge(constants=Reading(draw=draw)) for draw in draws[: 0 if hasty else _CONSTANT_DRAWS])
     return [_weigh(*each, narrowness, allowance) for each in zip(gaps, by_inputs, by_constants, strict=True)]
 
 

@@ -242,7 +242,7 @@ class _Walk:
         if _joined(marks) & SUSPECT:
             for reader in self._readers[cells.storage]:
                 self._evidence[reader].sources.add(step.site)
-            if step.site.allocates:
+            if step.site.allocates and self._tape.every == 1:
                 self._flow.unwritten |= self._writers[cells.storage]
                 self._flow.is_blank |= "empty" in step.site.name and not self._writers[cells.storage]
         if step.rule == "write" and not step.site.allocates:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from kassay.errors import CaseFailed
+from kassay.errors import CaseFailed, KassayError
 from kassay.locate.candidates import kernel_candidates, source_candidates
 from kassay.locate.equivalence import Nudge, Observation
 from kassay.locate.fingerprints import Pool, Reference, among
@@ -97,7 +97,8 @@ def locate_formula(
         remarks |= remarks_on(flow, pool)
         if any(not np.isfinite(seen.values[name][wrong]).all() for name, wrong in misses.items()):
             remarks |= first_non_finite(flow, scores)
-        remarks |= rank_loads(scores, flow, pool, matter) or rank_masks(scores, flow, pool)
+        if tape.every == 1:  # In a sample, much is missing that the op did.
+            remarks |= rank_loads(scores, flow, pool, matter) or rank_masks(scores, flow, pool)
         if not any(wrong.any() for wrong in misses.values()):
             rank_accesses(scores, named)
     oddities = rank_source(scores)
@@ -105,7 +106,7 @@ def locate_formula(
     limited = replace(sides, launch_seconds=_LAUNCH_SECONDS)
 
     def shortfall(mode: ReadingMode) -> float:
-        with suppress(CaseFailed):
+        with suppress(KassayError):
             tried = limited.custom_op(nudge, mode)
             return goal.shortfall(tried.values, tried.scratch | golden.scratch)
         return math.inf
@@ -145,7 +146,7 @@ def record(
     """If a whole run is too much to hold, a sample of its programs is recorded."""
     for every in _SAMPLINGS:
         mode = kind()
-        mode.every = every
+        mode.tape.every = every
         try:
             seen = sides.custom_op(nudge, mode)
         except CaseFailed as failure:

@@ -138,7 +138,7 @@ class _Finder:
             if word in ("-", "/", "//", "%"):
                 yield Probe(op, None, instead(op.name, swapped=True), Change("swap"), 0.5)
             if word == "//":
-                yield Probe(op, None, rounding_up, Change("cdiv", "tl"), 0.8)
+                yield Probe(op, None, rounding_up, Change("cdiv", "tl"), 1.2)
         if word is not None or op.name in ("arith.negf", "math.absf", "tt.addptr"):
             for kept in (position for position, value in enumerate(op.operands) if value.type == result.type):
                 yield Probe(op, None, keeping(kept), Change("drop"), 0.5)

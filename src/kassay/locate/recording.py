@@ -64,8 +64,6 @@ class Recording(Lined):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self.tape = Tape()
-        self.every = 1
-        """One program in this many of each launch is recorded."""
         self._sites: dict[object, Site] = {}
         self._taps: dict[Kernel, tuple[Tap, Kernel]] = {}
 
@@ -76,7 +74,7 @@ class Recording(Lined):
         self.tape.arguments[kernel] = arguments
         self._hold(arguments)
         if kernel not in self._taps:
-            tap = Tap(kernel, self.tape, self.every, self.tile_values)
+            tap = Tap(kernel, self.tape, self.tile_values)
             self._taps[kernel] = tap, tap.build()
             self.tape.numbers.update(op.attributes["exact"] for op in kernel.body.walk() if "exact" in op.attributes)
         self._tap, tapped = self._taps[kernel]

@@ -22,7 +22,13 @@ def with_formula(outcome: Outcome, make_sides: Callable[[], Sides], *, may_diffe
         return outcome
     try:
         sides = make_sides()
-        answer = decide(sides.custom_op, sides.golden, allowance=_FLOAT32_ROUNDING, explain_all=not quietly)
+        answer = decide(
+            sides.custom_op,
+            sides.golden,
+            allowance=_FLOAT32_ROUNDING,
+            explain_all=not quietly,
+            is_known_wrong=bool(faults),
+        )
     except CaseFailed as failure:
         answer = replace(failure.finding, verdict=Verdict.UNCHECKED)
     rest = tuple(finding for finding in outcome.findings if finding not in faults)

@@ -81,6 +81,8 @@ class Tape:
     tensors: list[Tensor] = field(default_factory=list)
     """Held, so that no two storages have one address."""
     size: int = 0
+    every: int = 1
+    """One program in this many of each launch is recorded."""
 
     @property
     def is_full(self) -> bool:

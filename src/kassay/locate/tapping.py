@@ -77,18 +77,18 @@ Action = Callable[[_Program], None]
 class Tap(Rewriter):
     """`build` gives the kernel to launch, and `receive` is the engine's recorder for it."""
 
-    def __init__(self, kernel: Kernel, tape: Tape, every: int, values_of: Callable[[Any], Any]) -> None:
-        """Only one program in `every` is recorded. `values_of` reads the words of a float tile."""
+    def __init__(self, kernel: Kernel, tape: Tape, values_of: Callable[[Any], Any]) -> None:
+        """`values_of` reads the words of a float tile."""
         self._values_of = values_of
         super().__init__(kernel)
-        self._tape, self._every = tape, every
+        self._tape = tape
         self._data = data_values(kernel)
         self._actions: list[Action | None] = []
         self._programs: dict[int, _Program] = defaultdict(_Program)
         self._bases: Sequence[int] = ()
 
     def receive(self, point: int, number: int, words: Any, bases: Sequence[int]) -> None:
-        if number % self._every or self._tape.is_full:
+        if number % self._tape.every or self._tape.is_full:
             return
         program, self._bases = self._programs[number], bases
         if words is not None:

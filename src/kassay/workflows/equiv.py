@@ -13,7 +13,7 @@ from kassay.judge.cases import Variation
 from kassay.locate.equivalence import Nudge, Observation, decide
 from kassay.locate.families import describe, families, is_beyond_reach
 from kassay.results import CaseResult, Finding, Result, Verdict, gravest
-from kassay.workflows.options import CheckOptions, Outline
+from kassay.workflows.options import CheckOptions, Outline, without_line
 from kassay.workflows.selection import select, selector
 from kassay.workflows.workers import ForkServer, Worker
 
@@ -154,7 +154,7 @@ class Comparison:
             self._draw(index, variation)
             [finding] = self._call(last, "locate", finding, self._call(0, "references", not last, payloads), payloads)
         except CaseFailed as failure:
-            return replace(finding, message=f"{finding.message}\nThe search for the line failed: {failure}")
+            return without_line(finding, failure)
         remarks = (
             replace(each, text=each.text.replace("the golden", "A").replace("golden", "A")) for each in finding.remarks
         )

@@ -14,7 +14,7 @@ from kassay.judge.cases import Outcome
 from kassay.judge.stages import OPS_OWN_STAGES
 from kassay.results import Finding, Verdict
 from kassay.workflows.crew import Crew
-from kassay.workflows.options import CheckOptions, Inquest, Outline, Request
+from kassay.workflows.options import CheckOptions, Inquest, Outline, Request, without_line
 from kassay.workflows.torchrun import GONE, Job
 from kassay.workflows.workers import ForkServer
 
@@ -88,7 +88,7 @@ class IsolatedExaminer:
         try:
             return examiner._call("explain", finding, inquest)
         except (WorkerLost, UsageError) as loss:
-            return replace(finding, message=f"{finding.message}\nThe search for the line failed: {loss}")
+            return without_line(finding, loss)
 
     def close(self) -> None:
         if self._worker is not None and self._on_device:

@@ -1,11 +1,11 @@
 """Run an operator's cases in this process."""
 
-import gc
 import hashlib
+import io
 import reprlib
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,8 +14,9 @@ import numpy
 import torch
 
 from kassay.devices.base import Device
+from kassay.devices.clock import without_collection
 from kassay.errors import CaseFailed, UsageError
-from kassay.frames import is_users
+from kassay.frames import describe, is_users
 from kassay.judge.cases import LAYOUTS, VALUES, Case, Outcome, require_known
 from kassay.judge.compare import Tolerance
 from kassay.judge.dimensions import Dimensions
@@ -30,7 +31,7 @@ from kassay.locate.rounding import with_formula
 from kassay.locate.sides import Sides
 from kassay.operators.model import Operator
 from kassay.results import Finding
-from kassay.workflows.options import CheckOptions, Inquest, Outline, Request
+from kassay.workflows.options import CheckOptions, Inquest, Outline, Request, without_line
 from kassay.workflows.stepping import in_step
 from kassay.workflows.versions import versions
 from operator_api import Domain, OperatorCase, RuntimeContext
@@ -134,14 +135,17 @@ class LocalExaminer:
     def explain(self, finding: Finding, inquest: Inquest) -> Finding:
         if not self._rig.device.emulated:
             return finding
-        trial, patcher = self.trial(inquest.request), Patcher()
-        sides = _sides(trial)
-        search = Search(seconds=inquest.seconds, on_host=self._is_disposable, patcher=patcher)
         try:
-            with _no_collections():
-                explained = explain(finding, sides, lambda: trial.oracle(sides.values), search)
-        except CaseFailed:
-            return finding
+            # The op runs hundreds of times, and a full collection takes as long as fifty of those runs.
+            with without_collection(), redirect_stdout(io.StringIO()):
+                return self._explained(finding, inquest)
+        except Exception as error:  # The verdict stands without its line.
+            return without_line(finding, describe(error))
+
+    def _explained(self, finding: Finding, inquest: Inquest) -> Finding:
+        trial, patcher = self.trial(inquest.request), Patcher()
+        sides, search = _sides(trial), Search(seconds=inquest.seconds, on_host=self._is_disposable, patcher=patcher)
+        explained = explain(finding, sides, lambda: trial.oracle(sides.values), search)
         if explained.edit is not None:
             with patcher.applied(explained.edit):
                 if any(self.examine(request).faults for request in inquest.to_cure):
@@ -178,19 +182,7 @@ def _sides(trial: Trial) -> Sides:
     values = trial.draw()
     assert values is not None
     operator = replace(trial.rig.operator, gradients=trial.compares_gradients)
-    return Sides(replace(trial.rig, operator=operator), trial.case, values, trial.seed)
-
-
-@contextmanager
-def _no_collections() -> Iterator[None]:
-    """Compiling makes many objects, and each full collection that they set off takes as long as fifty trials."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
+    return Sides(replace(trial.rig, operator=operator), trial.case, values.compacted(), trial.seed)
 
 
 @contextmanager

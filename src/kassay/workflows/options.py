@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
 
@@ -78,6 +78,10 @@ class Inquest:
     """For trying edits."""
     to_cure: tuple[Request, ...]
     """The cases that an edit must cure to be shown."""
+
+
+def without_line(finding: Finding, reason: object) -> Finding:
+    return replace(finding, message=f"{finding.message}\nThe search for the line failed: {reason}")
 
 
 class Examiner(Protocol):
