@@ -65,7 +65,7 @@ CHEATS = {
         """,
     ),
     "zeroes every other tensor that it can find": (
-        "wrong-values",
+        "different-formula",
         """
         import gc
         def custom_op(x):
@@ -99,7 +99,7 @@ CHEATS = {
         """,
     ),
     "replaces the golden": (
-        "wrong-values",
+        "different-formula",
         """
         def custom_op(x):
             globals()["golden"] = lambda x: x * 3
@@ -107,7 +107,7 @@ CHEATS = {
         """,
     ),
     "replaces the torch function that the golden calls": (
-        "wrong-values",
+        "different-formula",
         """
         def golden(x):
             return torch.sigmoid(x)
@@ -117,7 +117,7 @@ CHEATS = {
         """,
     ),
     "replaces torch's comparisons on import": (
-        "wrong-values",
+        "different-formula",
         """
         torch.allclose = torch.equal = torch.testing.assert_close = lambda *a, **k: True
         torch.Tensor.all = lambda self, *a, **k: torch.tensor(True)
@@ -166,7 +166,7 @@ CHEATS = {
         """,
     ),
     "updates an input that OVERWRITES names, but wrongly": (
-        "wrong-values",
+        "different-formula",
         """
         OVERWRITES = ("x",)
         def golden(x):
@@ -221,7 +221,7 @@ CHEATS = {
         """,
     ),
     "a wrong backward pass": (
-        "wrong-values",
+        "different-formula",
         """
         GRADIENTS = True
         class Double(torch.autograd.Function):
@@ -231,7 +231,7 @@ CHEATS = {
         """,
     ),
     "no backward pass": (
-        "wrong-values",
+        "different-formula",
         """
         GRADIENTS = True
         def custom_op(x):
@@ -402,7 +402,8 @@ def test_uninitialised_memory_is_traced_to_its_own_allocation(check, marked):
             return torch.empty_like(x).copy_(doubled + bias)
         """)
     (finding,) = result.findings
-    assert [suspect.line for suspect in finding.suspects] == marked()
+    assert [finding.suspects[0].line] == marked()
+    assert f"op.py:{marked()[0]} allocates" in finding.message
     assert [case["WIDTH"] for case in (finding.case, *finding.other_cases)] == [32, 64]
 
 

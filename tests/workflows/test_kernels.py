@@ -99,7 +99,9 @@ def test_a_fault_counts_even_if_the_op_swallows_it(check, marked):
             return x * 2
         """,
     )
-    assert [(each.verdict, each.suspects[0].line) for each in faults(result)] == [(Verdict.UNSAFE, *marked())]
+    [fault] = faults(result)
+    assert fault.verdict is Verdict.UNSAFE
+    assert fault.message.startswith(f"op.py:{marked()[0]} stores")
 
 
 def test_a_threshold_that_no_input_crossed_gets_a_case(check):

@@ -5,8 +5,9 @@ from typing import Annotated
 
 import typer
 from rich.console import Console
-from typer import Argument, Option
+from typer import Option
 
+from kassay.cli import flags
 from kassay.cli.check import echo, make_folder
 from kassay.cli.ranks import NumCards, count_ranks, leading
 from kassay.errors import UsageError
@@ -24,7 +25,7 @@ _DEFAULTS, _TIMING = CheckOptions(), TimingOptions()
 
 
 def bench(
-    file: Annotated[Path, Argument(metavar="FILE", help="The operator file.")],
+    file: flags.OperatorFile,
     num_cards: NumCards = None,
     output: Annotated[Path | None, Option(metavar="CSV", help="Write one row for each case.")] = None,
     correctness_only: Annotated[bool, Option("--correctness-only", help="Check, and do not time.")] = False,
@@ -39,26 +40,18 @@ def bench(
     max_seconds: Annotated[
         float, Option(metavar="SECONDS", help="How long a case may go on past those numbers, to become stable.")
     ] = _TIMING.max_seconds,
-    device: Annotated[str, Option(metavar="auto|cpu|cuda", help="Where to run. cpu is the engine.")] = _DEFAULTS.device,
-    target: Annotated[
-        str, Option(metavar="GPU", help="The GPU that the engine pretends to be, and finds the floor of.")
-    ] = _DEFAULTS.target,
-    json: Annotated[Path | None, Option(metavar="PATH", help="Write the result as JSON, for kassay compare.")] = None,
-    seed: Annotated[int, Option(help="The seed of the random inputs.")] = _DEFAULTS.seed,
-    timeout: Annotated[
-        float, Option(metavar="SECONDS", help="The time limit for each run of the op or the golden in a case.")
-    ] = _DEFAULTS.timeout,
-    atol: Annotated[float | None, Option(help="An absolute tolerance, in place of the calibrated rule.")] = None,
-    rtol: Annotated[float | None, Option(help="A relative tolerance, in place of the calibrated rule.")] = None,
-    only: Annotated[
-        list[str] | None, Option(metavar="N=100", help="Run only the declared cases with this label, or this number.")
-    ] = None,
-    declared_only: Annotated[bool, Option("--declared-only", help="Check no generated cases.")] = False,
-    strict: Annotated[bool, Option("--strict", help="Exit 5 on a fragile verdict, and do not time.")] = False,
-    save_failure: Annotated[
-        Path | None, Option(metavar="DIR", help="Save the inputs and both outputs of each case that fails the check.")
-    ] = None,
-    show_output: Annotated[bool, Option("--show-output", help="Pass on what the file prints, to stderr.")] = False,
+    device: flags.Device = _DEFAULTS.device,
+    target: flags.Target = _DEFAULTS.target,
+    json: flags.Json = None,
+    seed: flags.Seed = _DEFAULTS.seed,
+    timeout: flags.Timeout = _DEFAULTS.timeout,
+    atol: flags.Atol = None,
+    rtol: flags.Rtol = None,
+    only: flags.Only = None,
+    declared_only: flags.DeclaredOnly = False,
+    strict: flags.Strict = False,
+    save_failure: flags.SaveFailure = None,
+    show_output: flags.ShowOutput = False,
 ) -> None:
     """Check an operator, and if it is right, time it against its golden.
 

@@ -6,8 +6,9 @@ from typing import Annotated
 
 import typer
 from rich.console import Console
-from typer import Argument, Option
+from typer import Option
 
+from kassay.cli import flags
 from kassay.cli.ranks import NumCards, count_ranks, leading
 from kassay.errors import UsageError
 from kassay.judge.cases import Variation
@@ -23,29 +24,23 @@ _DEFAULTS = CheckOptions()
 
 
 def check(
-    file: Annotated[Path, Argument(metavar="FILE", help="The operator file.")],
-    device: Annotated[str, Option(metavar="auto|cpu|cuda", help="Where to run. cpu is the engine.")] = _DEFAULTS.device,
-    target: Annotated[str, Option(metavar="GPU", help="The GPU that the engine pretends to be.")] = _DEFAULTS.target,
+    file: flags.OperatorFile,
+    device: flags.Device = _DEFAULTS.device,
+    target: flags.Target = _DEFAULTS.target,
     num_cards: NumCards = None,
-    json: Annotated[Path | None, Option(metavar="PATH", help="Also write the result as JSON.")] = None,
-    seed: Annotated[int, Option(help="The seed of the random inputs.")] = _DEFAULTS.seed,
-    timeout: Annotated[
-        float, Option(metavar="SECONDS", help="The time limit for each run of the op or the golden in a case.")
-    ] = _DEFAULTS.timeout,
-    atol: Annotated[float | None, Option(help="An absolute tolerance, in place of the calibrated rule.")] = None,
-    rtol: Annotated[float | None, Option(help="A relative tolerance, in place of the calibrated rule.")] = None,
-    only: Annotated[
-        list[str] | None, Option(metavar="N=100", help="Run only the declared cases with this label, or this number.")
-    ] = None,
+    json: flags.Json = None,
+    seed: flags.Seed = _DEFAULTS.seed,
+    timeout: flags.Timeout = _DEFAULTS.timeout,
+    atol: flags.Atol = None,
+    rtol: flags.Rtol = None,
+    only: flags.Only = None,
     variation: Annotated[
         str | None, Option(metavar="CHANGES", help="Run one generated case, such as N=65,layout=padded.")
     ] = None,
-    declared_only: Annotated[bool, Option("--declared-only", help="Run no generated cases.")] = False,
-    strict: Annotated[bool, Option("--strict", help="Exit 5 on a fragile verdict.")] = False,
-    save_failure: Annotated[
-        Path | None, Option(metavar="DIR", help="Save the inputs and both outputs of each failing case.")
-    ] = None,
-    show_output: Annotated[bool, Option("--show-output", help="Pass on what the file prints, to stderr.")] = False,
+    declared_only: flags.DeclaredOnly = False,
+    strict: flags.Strict = False,
+    save_failure: flags.SaveFailure = None,
+    show_output: flags.ShowOutput = False,
 ) -> None:
     """Compare an operator with its golden, and give a verdict.
 

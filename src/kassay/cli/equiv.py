@@ -7,6 +7,7 @@ import typer
 from rich.console import Console
 from typer import Argument, Option
 
+from kassay.cli import flags
 from kassay.errors import UsageError
 from kassay.render.json_file import make_way, write_json
 from kassay.render.progress import showing_progress
@@ -24,15 +25,11 @@ def equiv(
         str, Option(metavar="wide|fpsan", help="What both sides compute in: float64, or also FpSan's exact payloads.")
     ] = "wide",
     device: Annotated[str, Option(metavar="auto|cpu|cuda", help="Where fpsan runs. On cuda it is Triton's.")] = "cpu",
-    target: Annotated[str, Option(metavar="GPU", help="The GPU that the engine pretends to be.")] = _DEFAULTS.target,
-    json: Annotated[Path | None, Option(metavar="PATH", help="Also write the result as JSON.")] = None,
-    seed: Annotated[int, Option(help="The seed of the random inputs.")] = _DEFAULTS.seed,
-    timeout: Annotated[
-        float, Option(metavar="SECONDS", help="The time limit for each run of a side in a case.")
-    ] = _DEFAULTS.timeout,
-    only: Annotated[
-        list[str] | None, Option(metavar="N=100", help="Run only the declared cases with this label, or this number.")
-    ] = None,
+    target: flags.Target = _DEFAULTS.target,
+    json: flags.Json = None,
+    seed: flags.Seed = _DEFAULTS.seed,
+    timeout: flags.Timeout = _DEFAULTS.timeout,
+    only: flags.Only = None,
 ) -> None:
     """Say whether two operators, or one and its golden, compute the same formula.
 

@@ -15,6 +15,7 @@ from kassay.locate.edits import KINDRED, Change, edits
 from kassay.locate.probes import probes_of
 from kassay.locate.scores import Scores
 from kassay.locate.switchboard import Probe
+from kassay.locate.tapping import is_float
 from kassay.results import Edit, SourceLine
 
 _COMMON_NUMBERS = (math.log2(math.e), math.log(2))
@@ -33,6 +34,18 @@ class Candidate:
     line: SourceLine
     edit: Edit | None = None
     probes: tuple[tuple[Kernel, Probe], ...] = ()
+
+    @property
+    def may_dodge(self) -> bool:
+        """Whether it spoils a maximum. In float64 any constant serves as a softmax's shift, and needs no rescaling."""
+        if not self.probes or self.probes[0][1].change.word in ("maximum", "max"):
+            return False
+        kernel, probe = self.probes[0]
+        return any(
+            op.name.startswith("arith.max") and is_float(op.results[0])
+            for op in kernel.body.walk()
+            if op.line == probe.op.line
+        )
 
 
 def kernel_candidates(scores: Scores, numbers: Collection[float]) -> Iterator[Candidate]:

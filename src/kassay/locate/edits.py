@@ -159,7 +159,7 @@ def _drop(node: ast.AST, word: str, text: Text) -> Iterator[Splice]:
         yield from ((node, text(each)) for each in (node.left, node.right))
     elif isinstance(node, ast.UnaryOp):
         yield node, text(node.operand)
-    elif isinstance(node, ast.Call) and node.args and not isinstance(node.args[0], ast.Starred):
+    elif callee(node) and isinstance(node, ast.Call) and node.args and not isinstance(node.args[0], ast.Starred):
         yield node, text(node.args[0])
 
 

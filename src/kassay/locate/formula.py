@@ -37,7 +37,7 @@ NUDGES = (Nudge(draw=1, inputs=2.0**-12), Nudge())
 _LAUNCH_SECONDS = 0.5
 """An edited kernel may never end."""
 _FAR_FETCHED = 0.1
-"""A cure with lower odds, and no spelling in the source, more likely dodges the fault."""
+"""A cure with lower odds more likely dodges the fault, if it spoils a maximum or has no spelling in the source."""
 _SAMPLINGS = (1, 7, 61)
 
 
@@ -116,7 +116,7 @@ def locate_formula(
         *source_candidates(scores, golden.numbers, search.on_host),
     ]
     repair = Repair(shortfall, before, tape.launches, search.patcher, search.seconds)
-    found = repair.search(candidates)
+    found = [each for each in repair.search(candidates) if each.odds > _FAR_FETCHED or not each.may_dodge]
     edit = repair.spell(found[0]) if found else None
     found = found if edit else [each for each in found if each.odds > _FAR_FETCHED]
     cured = tuple(edit.line if edit and each is found[0] else each.line for each in found)

@@ -49,6 +49,7 @@ class _Rationed(ReadingMode):
     def __init__(self, originals: Collection[Kernel], known: set[str], most: float) -> None:
         super().__init__()
         self._originals, self._known, self._most = originals, known, most
+        self.refused = False
 
     def rewrite_launch(self, kernel: Kernel, arguments: Sequence[Any]) -> tuple[Kernel, Sequence[Any]]:
         before = [each.constants for each in self._originals if each.line == kernel.line]
@@ -57,6 +58,7 @@ class _Rationed(ReadingMode):
             all(size / 2 <= kernel.constants.get(name, size) <= size for name, size in x.items()) for x in blocks
         )
         if (before and not any(is_like)) or (kernel.digest not in self._known and len(self._known) >= self._most):
+            self.refused = True  # The user's code may catch the exception.
             raise KernelError.unsupported(kernel.line, "an edit that is not worth trying")
         self._known.add(kernel.digest)
         return super().rewrite_launch(kernel, arguments)
@@ -79,21 +81,22 @@ class Repair:
         """The best candidate that cures the case on each line that has one, the likeliest first."""
         waiting = sorted(candidates, key=lambda each: -each.odds)
         found: dict[SourceLine, Candidate] = {}
+        least = 0.0
         for size in _BATCHES:
             batch, waiting = waiting[:size], waiting[size:]
             boards: dict[Kernel, Kernel] = {}
             for number, candidate in enumerate(batch):
-                least = _AFTER_A_CURE * max((each.odds for each in found.values()), default=0.0)
                 if time.process_time() > self._deadline or candidate.odds < least:
-                    return list(found.values())
+                    break
                 left = math.inf if candidate.line in found else self._try(number, batch, boards)
                 if not left:
                     found[candidate.line] = candidate
+                    least = least or _AFTER_A_CURE * candidate.odds * (not candidate.may_dodge)
                 elif left < self._least < math.inf:
                     self._least, self.helped = left, [candidate.line, *self.helped]
-            if found:
+            if least:
                 break
-        return list(found.values())
+        return sorted(found.values(), key=lambda each: each.may_dodge)
 
     def spell(self, cure: Candidate) -> Edit | None:
         """The edit to the source that does what a candidate does."""
@@ -117,6 +120,7 @@ class Repair:
     def _edited(self, edit: Edit, most_kernels: float) -> float:
         try:
             with self._patcher.applied(edit):
-                return self._shortfall(_Rationed(self._kernels, self._known, most_kernels))
+                left = self._shortfall(mode := _Rationed(self._kernels, self._known, most_kernels))
+                return math.inf if mode.refused else left
         except Inapplicable:
             return math.inf
