@@ -1,6 +1,8 @@
 """Faults that float64 does not cure: each is planted on the line that ends in `# here`."""
 
+import os
 import runpy
+from pathlib import Path
 
 import pytest
 import torch
@@ -8,6 +10,8 @@ import torch
 import kassay
 from kassay.render.terminal import render
 from kassay.results import Verdict
+from kassay.workflows.check import check_file
+from kassay.workflows.options import CheckOptions
 
 NORM = """
 import triton
@@ -198,6 +202,47 @@ def test_plain_torch_with_another_structure_and_its_backward_pass(check, marked)
         """
     )
     assert first_line(result) == marked(), render(result).plain
+
+
+def test_a_golden_that_launches_a_kernel_has_a_truth_and_fingerprints_too(check, marked):
+    source = """
+        import triton
+        import triton.language as tl
+
+        def make_cases(runtime):
+            return [OperatorCase(((6, 3000),))]
+
+        @triton.jit
+        def serial(x_ptr, out_ptr, n):
+            total = 0.0
+            for i in range(n):
+                total += tl.exp(tl.load(x_ptr + tl.program_id(0) * n + i))
+            tl.store(out_ptr + tl.program_id(0), total)
+
+        def golden(x):
+            serial[(len(x),)](x, out := x.new_empty(len(x)), x.shape[1])
+            return out
+
+        def custom_op(x):
+            weights = x.exp()
+            return weights.sum(1)
+    """
+    assert check(source).verdict is Verdict.PASSED
+    assert (
+        first_line(check(planted(source.replace("3000", "50"), "weights.sum(1)", "weights[:, 1:].sum(1)"))) == marked()
+    )
+
+
+def test_after_a_verdict_on_hardware_the_engine_compares_formulas_and_names_the_line(
+    check, operator_path, marked, monkeypatch
+):
+    check("def custom_op(x):\n    doubled = x + x\n    return doubled * 1.000001  # here\n")
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1] / "cases" / "plugin"), prepend=os.pathsep)
+    monkeypatch.setenv("MOCK_EXECUTED_ON", "hardware")
+    operator_path.write_text(operator_path.read_text().replace("float32", "bfloat16"))
+    result = check_file(operator_path, CheckOptions(device="mock", declared_only=True))
+    assert (result.platform.executed_on, result.findings[0].kind) == ("hardware", "different-formula")
+    assert first_line(result) == marked()
 
 
 def test_a_large_case_is_shrunk_first(check, marked):

@@ -22,6 +22,7 @@ from kassay.judge.stages import GOLDEN
 from kassay.results import Finding, Verdict
 from kassay.tracing.modes import Arguments, Keywords, OpMode
 from kassay.tracing.ops import Op
+from kassay.tracing.wide import is_wide
 from operator_api import InputBundle
 
 
@@ -82,7 +83,11 @@ class Golden:
         seed_generators(rig.device, self.call.seed)
         mark(list(input_tensors(inputs).values()))
         recording = torch.enable_grad() if self.with_gradients else nullcontext()
-        with rig.device.watch(EngineOptions(target=rig.device.target, tuning_runs=False)), recording:
+        arithmetic = "wide" if rig.device.emulated and is_wide() else "native"  # A golden may launch kernels too.
+        with (
+            rig.device.watch(EngineOptions(arithmetic=arithmetic, target=rig.device.target, tuning_runs=False)),
+            recording,
+        ):
             output = rig.operator.golden(*inputs.args, **inputs.kwargs)
             seed, expand = self.call.seed, self.call.conditions.expands_upstream
             return inputs, output, gradients(output, inputs, seed, mark, expand=expand) if self.with_gradients else {}

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
 from kassay.tracing.modes import Arguments, Keywords, OpMode, map_tensors, tensors_in, untraced
 from kassay.tracing.ops import Op, Route
@@ -15,6 +16,11 @@ from kassay.tracing.shadows import has_shadow, round_into, shadow, shadowed, wid
 def wide() -> "WideMode":
     """Compute every float in float64. Casts are erased, except those to integers and to floats under 16 bits."""
     return WideMode()
+
+
+def is_wide() -> bool:
+    """Whether torch ops run in float64 here."""
+    return any(isinstance(mode, WideMode) for mode in _get_current_dispatch_mode_stack())
 
 
 def wide_values(tensor: Tensor) -> Tensor:

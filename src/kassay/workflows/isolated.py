@@ -14,7 +14,7 @@ from kassay.judge.cases import Outcome
 from kassay.judge.stages import OPS_OWN_STAGES
 from kassay.results import Finding, Verdict
 from kassay.workflows.crew import Crew
-from kassay.workflows.options import CheckOptions, Inquest, Outline, Request, without_line
+from kassay.workflows.options import CheckOptions, Inquest, Outline, Request, needs_formula, without_line
 from kassay.workflows.torchrun import GONE, Job
 from kassay.workflows.workers import ForkServer
 
@@ -22,6 +22,7 @@ SERVICE = "kassay.workflows.file_service"
 _IMPORT_SECONDS = 30.0
 """A short --timeout is meant for the cases, and a large library takes longer than that to import."""
 _CLOSING_SECONDS = 10.0
+_ELEMENTS_ON_THE_ENGINE = 2**22
 _BYTES_A_RANK = 2**27
 
 
@@ -58,6 +59,7 @@ class IsolatedExaminer:
             if len(other.cases) != len(outline.cases):
                 counts = f"{len(outline.cases)} cases on rank 0 and {len(other.cases)} on rank {rank}"
                 raise UsageError(f"make_cases gives {counts}. Every rank must have the same number.")
+        self._cases = outline.cases
         self._ranks_differ = any(other.cases != outline.cases for other in outlines)
         self._on_hardware = outline.platform.executed_on == "hardware"
         self._on_device = outline.platform.executed_on != "cpu-engine"
@@ -76,12 +78,18 @@ class IsolatedExaminer:
             return Outcome(findings=(loss.finding,))
         if self._on_hardware and (outcome.verdict is Verdict.ERROR or outcome.declined):
             self._end_worker()  # A fault on a device spoils every later call of its process.
-        elif self._on_hardware and (request.variation is None or outcome.faults):
+        elif self._on_hardware and needs_formula(request, outcome):
+            return self._with_formula(request, outcome)
+        return outcome
+
+    def _with_formula(self, request: Request, outcome: Outcome) -> Outcome:
+        reason = "this case is too large for the CPU"
+        if request.variation is not None or self._cases[request.index].elements <= _ELEMENTS_ON_THE_ENGINE:
             try:
                 return self._on_engine()._call("compare_formulas", request, outcome)
             except (WorkerLost, UsageError):
-                return replace(outcome, not_checked=(*outcome.not_checked, "the formula in float64 (it needs a GPU)"))
-        return outcome
+                reason = "the file does not run on the CPU engine"
+        return replace(outcome, not_checked=(*outcome.not_checked, f"the formula in float64 ({reason})"))
 
     def explain(self, finding: Finding, inquest: Inquest) -> Finding:
         examiner = self._on_engine() if self._on_hardware else self

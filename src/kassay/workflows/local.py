@@ -31,10 +31,12 @@ from kassay.locate.rounding import with_formula
 from kassay.locate.sides import Sides
 from kassay.operators.model import Operator
 from kassay.results import Finding
-from kassay.workflows.options import CheckOptions, Inquest, Outline, Request, without_line
+from kassay.workflows.options import CheckOptions, Inquest, Outline, Request, needs_formula, without_line
 from kassay.workflows.stepping import in_step
 from kassay.workflows.versions import versions
 from operator_api import Domain, OperatorCase, RuntimeContext
+
+_FORMULA = "the formula in float64 (on a device, only the command checks it)"
 
 
 class LocalExaminer:
@@ -93,7 +95,7 @@ class LocalExaminer:
             cases=self._cases,
             limits=_limits(operator.domain, self._cases, gradients=operator.gradients),
             platform=replace(where, versions={**versions(), **where.versions}),
-            not_checked=(*device.not_checked, *races),
+            not_checked=(*device.not_checked, *races, *[_FORMULA] * (not device.emulated and not self._is_disposable)),
             sources=self._sources,
             varies_values=operator.input_factory is None or bool(operator.domain.free_inputs),
         )
@@ -120,8 +122,7 @@ class LocalExaminer:
             if not self._rig.team.all(accepted):
                 return Outcome(declined="it is outside the file's DOMAIN")
         outcome = trial.run()
-        # A layout changes no formula, unless it fails.
-        if not self._rig.device.emulated or (variation is not None and variation.layout and not outcome.faults):
+        if not (self._rig.device.emulated and needs_formula(request, outcome)):
             return outcome
         return self.compare_formulas(request, outcome)
 

@@ -80,6 +80,7 @@ class Locator:
         for sizes in {str(sizes): sizes for sizes in tried if sizes}.values():
             self._progress("Shrinking the failing case")
             smaller = replace(request, variation=Variation(sizes=sizes), declared=declared)
-            if any(fault.kind == finding.kind for fault in self._examiner.examine(smaller).faults):
+            # Plain wrong values are those that float64 has not been asked about.
+            if any(finding.kind in (fault.kind, "wrong-values") for fault in self._examiner.examine(smaller).faults):
                 return smaller
         return request

@@ -80,6 +80,11 @@ class Inquest:
     """The cases that an edit must cure to be shown."""
 
 
+def needs_formula(request: Request, outcome: Outcome) -> bool:
+    """Whether to compare a case in float64 too. A layout changes no formula, unless it fails."""
+    return not (request.variation and request.variation.layout) or bool(outcome.faults)
+
+
 def without_line(finding: Finding, reason: object) -> Finding:
     return replace(finding, message=f"{finding.message}\nThe search for the line failed: {reason}")
 

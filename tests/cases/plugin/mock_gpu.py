@@ -85,7 +85,7 @@ class MockGpu(Device):
         return True
 
     def platform(self):
-        return Platform(executed_on="mock", device="mock")
+        return Platform(executed_on=os.environ.get("MOCK_EXECUTED_ON", "mock"), device="mock")
 
     def free_bytes(self):
         return 2**32
