@@ -1,11 +1,14 @@
 """Faults that float64 cures."""
 
 import random
+from pathlib import Path
 
 import pytest
 
+from kassay.judge.cases import Variation
 from kassay.locate.precision import needed
 from kassay.render.terminal import render
+from kassay.results import Verdict
 
 ROWS = """
 import triton
@@ -61,6 +64,12 @@ def test_the_first_overflow_gets_its_line(check, marked):
     finding = result.findings[0]
     assert [finding.suspects[0].line] == marked(), render(result).plain
     assert [each.line.line for each in finding.remarks if "the first overflow" in each.text] == marked()
+
+
+def test_flash_attentions_backward_pass_is_right_on_ascending_values(check_path):
+    path = Path(__file__).parents[2] / "benchmarks" / "quality" / "kernels" / "tuning" / "attention_backward.py"
+    variation = Variation(sizes={"H": 67, "T": 32}, values="ascending")
+    assert check_path(path, seed=10, variation=variation).verdict is Verdict.PASSED
 
 
 def test_a_torch_op_between_launches_can_be_the_one(check, marked):

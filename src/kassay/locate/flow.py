@@ -195,7 +195,9 @@ class _Walk:
         if (np.isnan(step.values) & feeding).any() and not any(np.isnan(each).any() for each in given):
             self._flow.invalid = step
         if (np.isinf(step.values) & feeding).any() and given and not any(np.isinf(each).any() for each in given):
-            self._flow.overflow = step if None not in step.inputs[1:] or step.site.computes else self._flow.overflow
+            # An operand that is not recorded may be a mask's -inf, or the first value of a maximum.
+            if None not in step.inputs or any(word in step.site.name for word in ("mul", "div")):
+                self._flow.overflow = step
 
     def _pass_on(self, step: Step, marks: Marks) -> None:
         if step.rule == "read":

@@ -32,6 +32,9 @@ def with_formula(outcome: Outcome, make_sides: Callable[[], Sides], *, may_diffe
     except CaseFailed as failure:
         answer = replace(failure.finding, verdict=Verdict.UNCHECKED)
     rest = tuple(finding for finding in outcome.findings if finding not in faults)
+    if faults and outcome.marginal and answer.verdict is Verdict.PASSED:
+        # Dozens of cases with hard values reach far into the tail of rounding errors.
+        return replace(outcome, findings=rest)
     if faults:
         return replace(outcome, findings=(_classified(faults, answer), *rest))
     if answer.kind == "different-formula":
