@@ -19,7 +19,7 @@ from kassay.judge.outputs import ROOT
 from kassay.judge.reference import Mark, measure
 from kassay.judge.rig import seed_generators
 from kassay.judge.stages import GOLDEN
-from kassay.judge.yardstick import LIMIT
+from kassay.judge.yardstick import LIMIT, MOST_SLACK
 from kassay.results import Finding, Verdict
 from kassay.tracing.modes import Arguments, Keywords, OpMode
 from kassay.tracing.ops import Op
@@ -157,12 +157,12 @@ class Oracle:
         return max((error for error in errors if error is not None), default=None)
 
     def is_marginal(self, run: Run) -> bool:
-        """Whether every result's RMS error is within the limit, and no element's is over twice that."""
+        """Whether every result's RMS error is within the limit, and no element's is far past it."""
         figures = compare(self.both_sides(run)[0], self._reference, tolerance=self._rig.tolerance).figures
         return all(
             not each.wrong_elements
             if each.rms_yardsticks is None or each.worst_yardsticks is None
-            else each.rms_yardsticks <= LIMIT and each.worst_yardsticks <= 2 * LIMIT
+            else each.rms_yardsticks <= LIMIT and each.worst_yardsticks <= MOST_SLACK
             for each in figures
         )
 

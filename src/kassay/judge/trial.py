@@ -206,6 +206,8 @@ class Trial:
         outcome = _outcome(runs, findings)
         self._save(values, (failed or first) if outcome.verdict.gravity else None, oracle)
         not_checked = () if relaunch is None else tuple(relaunch.not_checked)
+        if self.variation is not None and failed is not None and not failed.faults:
+            outcome = replace(outcome, marginal=oracle.is_marginal(failed))
         surveys, changed = zip(*self.rig.team.gather((oracle.survey, outcome.changed)), strict=True)
         return replace(
             outcome,

@@ -81,7 +81,7 @@ def source_candidates(scores: Scores, numbers: Collection[float], on_host: bool)
     for line, score in scores.silent.items():  # They leave no op for a probe to change.
         for change, odds in _SILENT_CHANGES:
             for edit in edits(line, change) if change.kind != "accumulate" or score > 1 else ():
-                yield Candidate(score**3 * odds, source.start_of(line), edit=edit)
+                yield Candidate(score * odds, source.start_of(line), edit=edit)
     best: dict[SourceLine, float] = {}
     for line, score in scores.host.items() if on_host else ():
         best[source.start_of(line)] = max(best.get(source.start_of(line), 0.0), score)

@@ -52,8 +52,8 @@ class Evidence:
 class Flow:
     evidence: dict[Site, Evidence]
     """In the order of the sites' first steps. The last site stands for the results."""
-    is_blank: bool = field(default=False, kw_only=True)
-    """Whether nothing at all wrote to some memory that a wrong result comes from."""
+    blank: set[Site] = field(default_factory=set, kw_only=True)
+    """The allocations that a wrong result comes from, and that nothing at all wrote to."""
     unwritten: set[Site]
     """The stores that left part of a wrong result as it was allocated."""
     overflow: Step | None = None
@@ -194,10 +194,10 @@ class _Walk:
         given = [each.values for each in _valued_inputs(step)]
         if (np.isnan(step.values) & feeding).any() and not any(np.isnan(each).any() for each in given):
             self._flow.invalid = step
-        if (np.isinf(step.values) & feeding).any() and given and not any(np.isinf(each).any() for each in given):
-            # An operand that is not recorded may be a mask's -inf, or the first value of a maximum.
-            if None not in step.inputs or any(word in step.site.name for word in ("mul", "div")):
-                self._flow.overflow = step
+        # An operand that is not recorded may be a mask's -inf, or the first value of a maximum.
+        is_known = given and (None not in step.inputs or any(word in step.site.name for word in ("mul", "div")))
+        if is_known and (np.isinf(step.values) & feeding).any() and not any(np.isinf(each).any() for each in given):
+            self._flow.overflow = step
 
     def _pass_on(self, step: Step, marks: Marks) -> None:
         if step.rule == "read":
@@ -246,7 +246,9 @@ class _Walk:
                 self._evidence[reader].sources.add(step.site)
             if step.site.allocates and self._tape.every == 1:
                 self._flow.unwritten |= self._writers[cells.storage]
-                self._flow.is_blank |= "empty" in step.site.name and not self._writers[cells.storage]
+                # Poison reaches fresh memory by a fill.
+                if (step.site.name == "fill" or "empty" in step.site.name) and not self._writers[cells.storage]:
+                    self._flow.blank.add(step.site)
         if step.rule == "write" and not step.site.allocates:
             self._writers[cells.storage].add(step.site)
         return marks

@@ -9,6 +9,8 @@ from kassay.locate.scores import Scores
 from kassay.results import SourceLine
 
 _ANY_LINE = 0.05
+_HOST_LINES: dict[type, float] = {ast.Return: 0.1, ast.If: 0.4}
+"""A branch that was not taken leaves no trace."""
 _ODD, _UNUSED = 1.1, 0.7
 
 Oddity = tuple[ast.stmt | ast.expr, float, str]
@@ -34,7 +36,7 @@ def rank_source(scores: Scores) -> dict[SourceLine, str]:
         for statement in statements:
             line = SourceLine(file, statement.lineno)
             if table is scores.host:
-                table[line] = max(table[line], _ANY_LINE * (2 if isinstance(statement, ast.Return) else 1))
+                table[line] = max(table[line], _HOST_LINES.get(type(statement), _ANY_LINE))
             elif line not in known and isinstance(statement, ast.Assign):  # Such as `a = b`.
                 names = source.names_in(source.own_nodes(statement), ast.Store)
                 users = (each for each in statements if names & _reads(each) and each.lineno > line.line)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from kassay.engine.ir import Kernel
+from kassay.locate import source
 from kassay.locate.fingerprints import Pool, Print, among, informative
 from kassay.locate.flow import SUSPECT, WRONG, Evidence, Flow
 from kassay.locate.scores import Scores
@@ -95,8 +96,12 @@ def rank_values(scores: Scores, flow: Flow) -> None:
             scores.blame(site, max(behind, 0.8 * (site in last_matches)), behind * 0.5)
         for each in seen.sources:
             handed[each] = max(handed[each], passing * (0.9 if each.stack[:1] != site.stack[:1] else 1.0))
-    if flow.is_blank:
+    if flow.blank:  # A launch or a store is missing, most likely beside the launches that follow the allocation.
         scores.scale(0.5)
+        starts = [site.stack[0] for site in flow.blank if site.stack]
+        for line in (stack[0] for stacks in scores.tape.launches.values() for stack in stacks if stack):
+            if any(x < line and source.function_at(x) is source.function_at(line) for x in starts):
+                scores.host[line] = max(scores.host[line], 0.9)
     for site in flow.unwritten:
         scores.blame(site, 1.2, 1.2)
         if site.kernel is not None:

@@ -54,7 +54,7 @@ class Scores:
         structure = self.structures[kernel]
         self._raise(op, own)
         for inner in op.regions[0].walk() if op.name in ("tt.reduce", "tt.scan") else ():
-            self._raise(inner, own * 0.98)
+            self._raise(inner, own * 0.9)
         pending = [(value, op.line, feeding) for value in structure.deciding(op, with_bounds)]
         reached: dict[Value, float] = {}
         while pending:
