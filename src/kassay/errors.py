@@ -80,3 +80,15 @@ class Mismatch(KassayError, AssertionError):
 
     def __str__(self) -> str:
         return self.args[0]
+
+
+class ContractError(UsageError):
+    """A case contract cannot be read or carried out. `code` and `stage` go into its report."""
+
+    def __init__(self, code: str, message: str, stage: str = "contract") -> None:
+        super().__init__(code, message, stage)
+        self.code = code
+        self.stage = stage
+
+    def __str__(self) -> str:
+        return self.args[1]

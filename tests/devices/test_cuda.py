@@ -8,9 +8,9 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from kassay.devices.clock import busy_time
 from kassay.devices.cpu import CpuEngine
 from kassay.devices.cuda import Cuda
+from kassay.devices.laps import busy_time
 from kassay.errors import UsageError
 from kassay.seats import Seat
 from kassay.targets import DEFAULT_TARGET

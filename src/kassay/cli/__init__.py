@@ -7,8 +7,10 @@ import typer
 
 from kassay.cli import execute
 from kassay.cli.bench import bench
+from kassay.cli.case import CaseCommand, case
 from kassay.cli.check import check
 from kassay.cli.compare import compare
+from kassay.cli.doctor import doctor
 from kassay.cli.equiv import equiv
 from kassay.errors import UsageError
 
@@ -16,7 +18,9 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 app.command()(check)
 app.command()(equiv)
 app.command()(bench)
+app.command(cls=CaseCommand)(case)
 app.command()(compare)
+app.command()(doctor)
 app.command("exec", context_settings=execute.SETTINGS)(execute.execute)
 
 

@@ -70,12 +70,3 @@ def cuda_timers() -> list[tuple[object, str]]:
     events = [(torch.cuda.Event, name) for name in ("record", "synchronize", "elapsed_time")]
     calls = [(torch.cuda, name) for name in ("Event", "synchronize", "current_stream")]
     return [*events, *calls, (torch._C, "_cuda_synchronize"), (torch.profiler, "profile")]
-
-
-def busy_time(spans: list[tuple[int, int]]) -> int:
-    """The length of the union of spans. Their sum would count twice what runs on two streams at once."""
-    total, reached = 0, None
-    for start, stop in sorted(spans):
-        start = start if reached is None else max(start, reached)
-        total, reached = total + max(stop - start, 0), max(start, stop)
-    return total

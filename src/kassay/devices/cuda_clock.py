@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
-from kassay.devices.clock import Clock, ProfilerFailed, busy_time, cuda_timers, without_collection
-from kassay.devices.laps import Lap, Memory
+from kassay.devices.clock import Clock, ProfilerFailed, cuda_timers, without_collection
+from kassay.devices.laps import Lap, Memory, busy_time
 
 _CACHES_A_FLUSH = 4
 

@@ -24,3 +24,12 @@ class Memory:
 
     bytes_a_second: float
     cache_bytes: int
+
+
+def busy_time(spans: list[tuple[int, int]]) -> int:
+    """The length of the union of spans. Their sum would count twice what runs on two streams at once."""
+    total, reached = 0, None
+    for start, stop in sorted(spans):
+        start = start if reached is None else max(start, reached)
+        total, reached = total + max(stop - start, 0), max(start, stop)
+    return total

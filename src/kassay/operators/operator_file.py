@@ -19,7 +19,7 @@ _MODULE_NAME = "kassay_operator"
 
 
 def load_operator_file(path: Path) -> Operator:
-    exports = vars(_import(path))
+    exports = vars(import_file(path))
 
     def setting(name: str, kind: type, default: object = None) -> Any:
         value = exports.get(name)
@@ -67,10 +67,10 @@ def argument_keys(overwrites: object) -> tuple[ArgumentKey, ...]:
     return keys
 
 
-def _import(path: Path) -> types.ModuleType:
+def import_file(path: Path, name: str = _MODULE_NAME) -> types.ModuleType:
     code = _compile(path)
     _make_importable(path.parent)
-    module = sys.modules[_MODULE_NAME] = types.ModuleType(_MODULE_NAME)
+    module = sys.modules[name] = types.ModuleType(name)
     module.__file__ = str(path)
     try:
         exec(code, vars(module))

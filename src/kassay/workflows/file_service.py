@@ -13,6 +13,7 @@ from kassay.devices.team import join_team
 from kassay.judge.cases import Outcome
 from kassay.judge.rig import seed_generators
 from kassay.judge.tampering import TorchFunctions
+from kassay.operators.model import Operator
 from kassay.operators.operator_file import load_operator_file
 from kassay.results import Finding
 from kassay.seats import ALONE, Seat
@@ -42,7 +43,7 @@ class Service:
         before, functions = set(imported_sources()), TorchFunctions()
         seed_generators(device, self._options.seed)
         with poisoned(0):  # A workspace that the file makes once is fresh memory too.
-            operator = load_operator_file(self._path)
+            operator = self._load(device)
         if operator.shmem is not None:
             self._for_life.enter_context(device.shared_pool(operator.shmem))
         sources = {str(self._path), *imported_sources()} - before
@@ -67,6 +68,9 @@ class Service:
     def close(self) -> None:
         """Give back what the device holds for the file, such as its pool of symmetric memory."""
         self._for_life.close()
+
+    def _load(self, device: Device) -> Operator:
+        return load_operator_file(self._path)
 
     def _open_device(self, seat: Seat) -> Device:
         device = open_device(self._options.device, find_target(self._options.target))
