@@ -14,17 +14,20 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent
 ENVIRONMENT = ROOT / ".venv"
 PROGRAMS = ENVIRONMENT / "bin"
+PACKAGES = (".", "./plugins/ascend")
 
 
 def install() -> None:
-    recipe = b"".join((ROOT / name).read_bytes() for name in ("requirements.txt", "pyproject.toml"))
+    names = ("requirements.txt", *(f"{package}/pyproject.toml" for package in PACKAGES))
+    recipe = b"".join((ROOT / name).read_bytes() for name in names)
     wanted = hashlib.sha256(recipe + os.fsencode(ROOT)).hexdigest()
     stamp = ENVIRONMENT / "installed"
     if stamp.exists() and stamp.read_text() == wanted:
         return
     print(f"Installing kassay and its pinned dependencies in {ENVIRONMENT}", file=sys.stderr)
     venv.create(ENVIRONMENT, with_pip=True, symlinks=True)
-    pip = [str(PROGRAMS / "python"), "-m", "pip", "install", "-r", "requirements.txt", "-e", "."]
+    pip = [str(PROGRAMS / "python"), "-m", "pip", "install", "-r", "requirements.txt"]
+    pip += [word for package in PACKAGES for word in ("-e", package)]
     if subprocess.run(pip, cwd=ROOT, stdout=sys.stderr).returncode:
         sys.exit("The installation failed; pip's message is above.")
     stamp.write_text(wanted)

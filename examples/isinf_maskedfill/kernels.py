@@ -7,7 +7,7 @@ import triton.language as tl
 
 @triton.jit
 def fused_kernel(x_ptr, mask_ptr, value_ptr, out_ptr, n, BLOCK: tl.constexpr):
-    offsets = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    offsets = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     inside = offsets < n
     x = tl.load(x_ptr + offsets, mask=inside, other=0.0)
     masked = tl.load(mask_ptr + offsets, mask=inside, other=0) != 0

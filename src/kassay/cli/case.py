@@ -39,7 +39,7 @@ def case(
     device: Annotated[int, Option(metavar="INDEX", help="Which card.")] = _DEFAULTS.device,
     mode: Annotated[Mode, Option(help="run checks, and times where the case supports that.")] = _DEFAULTS.mode,
     variant: Annotated[
-        list[str] | None, Option(metavar="NAME|all", help="fused by default. Give several to compare the first.")
+        list[str] | None, Option(metavar="NAME|all", help="fused by default. Give several to compare them.")
     ] = None,
     shape: Annotated[
         list[str] | None, Option(metavar="N N...", help="By default, every shape of the support matrix.")

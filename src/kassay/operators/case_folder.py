@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
 from kassay.cases.backend import Assignment
+from kassay.cases.options import Shape
 from kassay.cases.steps import Data, Step, broken
 from kassay.cases.tensors import FLAGS, Array, converted, is_float, numpy_dtype
 from kassay.operators.case_scripts import (
@@ -50,7 +51,15 @@ class Chain:
             results = tuple(returned) if isinstance(returned, tuple | list) else (returned,)
             if step is not self._steps[-1]:
                 values |= _intermediates(step, results)
+        if len(results) == len(step.outputs):
+            results = tuple(_as_declared(each, file.shape) for each, file in zip(results, step.outputs, strict=True))
         return results[0] if len(results) == 1 else results
+
+
+def _as_declared(result: Any, shape: Shape) -> Any:
+    """A contract may spell the shape of one number as [1]."""
+    is_one = isinstance(result, Tensor) and {tuple(result.shape), shape} == {(), (1,)}
+    return result.reshape(shape) if is_one else result
 
 
 def _read_as(tensor: Tensor, dtype: str) -> Tensor:

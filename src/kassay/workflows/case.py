@@ -98,11 +98,13 @@ class _Runner:
             self._backend = kind(assignment)
 
     def at(self, shape: Shape) -> list[CaseRun]:
-        """Every chosen variant. The first is compared with each of the others."""
+        """Every chosen variant. `fused`, or else the first, is compared with each of the others."""
         declared = self._contract.variants
-        every = _PAIR if declared.keys() >= set(_PAIR) else sorted(declared, key=lambda name: name != _PAIR[0])
+        every = _PAIR if declared.keys() >= set(_PAIR) else declared
         names = (each for name in self._options.variants for each in (every if name == "all" else [name]))
-        first, *others = runs = [self._run(name, shape) for name in dict.fromkeys(names)]
+        first, *others = runs = [
+            self._run(name, shape) for name in sorted(dict.fromkeys(names), key=lambda name: name != _PAIR[0])
+        ]
         for other in others:
             comparison = compare_runs(first, other, self._contract.performance)
             for run in (first, other):

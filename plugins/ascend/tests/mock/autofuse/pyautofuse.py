@@ -1,0 +1,1 @@
+"""Only its path is asked for."""
