@@ -12,7 +12,7 @@ from kassay.cases.options import CaseMetric, CaseOptions, Mode
 from kassay.cli import app
 from kassay.render.case import render_runs
 from kassay.workflows.case import run_case
-from kassay.workflows.case_torch import SERVICE
+from kassay.workflows.case_torch import SERVICE, TorchBackend
 from kassay.workflows.workers import ForkServer
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "isinf_maskedfill"
@@ -160,6 +160,18 @@ def test_what_is_not_compared_is_never_passed(case):
     assert case.run(mode=Mode.PREPARE)[0]["stage_status"] == "prepare_only"
     case.entry["precision"] = "unsupported"
     assert (case.run(variants=("unfused",))[0]["stage_status"], case.exit_code) == ("skipped", 0)
+
+
+def test_a_run_that_is_stopped_leaves_a_report_that_is_no_pass(case, monkeypatch):
+    monkeypatch.setattr(TorchBackend, "execute", lambda *_: sys.exit())
+    with pytest.raises(SystemExit):
+        case.run()
+    (report,) = (json.loads(path.read_text()) for path in case.folder.parent.glob("out/*/report.json"))
+    assert (report["stage_status"], report["error_code"]) == ("failed", "interrupted")
+
+
+def test_a_card_that_is_absent_is_a_missing_capability(case):
+    assert (case.run(soc_profile="cuda", device=99)[0]["executed_on"], case.exit_code) == (None, 3)
 
 
 def test_a_missed_threshold_fails(case):

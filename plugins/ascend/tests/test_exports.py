@@ -55,6 +55,7 @@ def test_warmups_are_removed_or_else_there_is_no_time(tmp_path):
     ("old", "new", "words"),
     [
         ("1700000000000000.5", "1.7E+15", "e.csv:2"),
+        ("AI_CORE", "", "is no task"),
         (",7", ",N/A", "'N/A'"),
         (",7", ",7,5", "7 cells"),
         (",7", "", "5 cells"),

@@ -49,6 +49,7 @@ def command_for(request, folder):
         ("", {"device": 2}, "device_unavailable", 3),
         ("", {"repeat": -1}, "invalid_request", 2),
         ("", {"module": "absent.so"}, "module_load_failed", 4),
+        ("", {"outputs": [tensor(HERE / "mock", "bool")]}, "file_failed", 4),
         ("aclrtCreateStream", {}, "runtime_failed", 4),
         ("aclrtMalloc", {}, "allocation_failed", 4),
         ("aclrtMemcpy", {}, "copy_failed", 4),

@@ -59,7 +59,8 @@ def applicable_entry(
     if profile.most_elements is not None and math.prod(shape) > profile.most_elements:
         return f"{spell(shape)} has more elements than the {profile.most_elements:,} that the profile {soc} allows."
     if not (entries := entries_for(contract, backend, soc)):
-        return f"The support matrix has no entry for the backend {backend} on {soc}."
+        others = ", ".join(repr(entry.backend) for entry in contract.support_matrix if entry.soc == soc)
+        return f"The support matrix has no entry for the backend {backend!r} on {soc}. It has {others}."
     if not (covering := [entry for entry in entries if shape in entry.shapes]):
         listed = ", ".join(spell(each) for entry in entries for each in entry.shapes)
         return f"The support matrix does not list the shape {spell(shape)} for {soc}. It lists {listed}."

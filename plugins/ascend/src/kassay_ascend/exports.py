@@ -18,8 +18,7 @@ _COLUMNS = {
 }
 """A task's name, type, start and duration. The first export that has tasks is the one to read."""
 _NOT_WORK = ("PROFILING_", "PLACE_HOLDER", "EVENT_", "NOTIFY_", "TASK_TIMEOUT_SET", "MEMCPY", "SDMA_SQE")
-_NUMBER = re.compile(r"[0-9]{1,20}(\.[0-9]*)?|[0-9](\.[0-9]+)?[eE]-[0-9]{1,2}")
-"""Not 1.7E+15, which is what a spreadsheet leaves of a timestamp."""
+_NUMBER = re.compile(r"[0-9]{1,20}(\.[0-9]*)?([eE][-+]?[0-9]{1,2})?")
 
 
 class ExportError(Exception):
@@ -76,10 +75,13 @@ def _tasks(
         if len(cells) <= max(places) or any(cells[len(header) :]):
             raise ExportError(f"{path.name}:{line} has {len(cells)} cells, and the header has {len(header)}")
         name, kind, *times = (cells[place] for place in places)
+        if not kind:
+            raise ExportError(f"{path.name}:{line} is no task, since its {names[1]} is empty")
         if kind.upper().startswith(_NOT_WORK):
             continue
         for column, cell in zip(names[2:], times, strict=True):
-            if not _NUMBER.fullmatch(cell):
+            # 1.7E+15, which is what a spreadsheet leaves of a timestamp, has lost its microseconds.
+            if not _NUMBER.fullmatch(cell) or int(Decimal(cell).as_tuple().exponent) > 0:
                 raise ExportError(f"{path.name}:{line}: {column} is {cell[:40]!r}, not a plain number such as 12.5")
         # A timestamp has 19 digits, which is more than float64 holds.
         start, duration = (round(Decimal(cell) * 1000) for cell in times)
