@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from kassay.errors import CaseFailed
+from kassay.errors import CaseFailed, KassayError
 from kassay.locate.candidates import kernel_candidates, source_candidates
 from kassay.locate.equivalence import Nudge, Observation
 from kassay.locate.fingerprints import Pool, Reference, among
@@ -37,7 +37,7 @@ NUDGES = (Nudge(draw=1, inputs=2.0**-12), Nudge())
 _LAUNCH_SECONDS = 0.5
 """An edited kernel may never end."""
 _FAR_FETCHED = 0.1
-"""A cure with lower odds, and no spelling in the source, more likely dodges the fault."""
+"""A cure with lower odds more likely dodges the fault, if it spoils a maximum or has no spelling in the source."""
 _SAMPLINGS = (1, 7, 61)
 
 
@@ -97,7 +97,8 @@ def locate_formula(
         remarks |= remarks_on(flow, pool)
         if any(not np.isfinite(seen.values[name][wrong]).all() for name, wrong in misses.items()):
             remarks |= first_non_finite(flow, scores)
-        remarks |= rank_loads(scores, flow, pool, matter) or rank_masks(scores, flow, pool)
+        if tape.every == 1:  # In a sample, much is missing that the op did.
+            remarks |= rank_loads(scores, flow, pool, matter) or rank_masks(scores, flow, pool)
         if not any(wrong.any() for wrong in misses.values()):
             rank_accesses(scores, named)
     oddities = rank_source(scores)
@@ -105,7 +106,7 @@ def locate_formula(
     limited = replace(sides, launch_seconds=_LAUNCH_SECONDS)
 
     def shortfall(mode: ReadingMode) -> float:
-        with suppress(CaseFailed):
+        with suppress(KassayError):
             tried = limited.custom_op(nudge, mode)
             return goal.shortfall(tried.values, tried.scratch | golden.scratch)
         return math.inf
@@ -115,7 +116,7 @@ def locate_formula(
         *source_candidates(scores, golden.numbers, search.on_host),
     ]
     repair = Repair(shortfall, before, tape.launches, search.patcher, search.seconds)
-    found = repair.search(candidates)
+    found = [each for each in repair.search(candidates) if each.odds > _FAR_FETCHED or not each.may_dodge]
     edit = repair.spell(found[0]) if found else None
     found = found if edit else [each for each in found if each.odds > _FAR_FETCHED]
     cured = tuple(edit.line if edit and each is found[0] else each.line for each in found)
@@ -145,7 +146,7 @@ def record(
     """If a whole run is too much to hold, a sample of its programs is recorded."""
     for every in _SAMPLINGS:
         mode = kind()
-        mode.every = every
+        mode.tape.every = every
         try:
             seen = sides.custom_op(nudge, mode)
         except CaseFailed as failure:
