@@ -58,7 +58,12 @@ def validated(model: type[Model], data: object, file: str, code: str, where: str
 
 def complaint(error: ValidationError, file: str, where: str = "") -> str:
     lines = []
-    for each in error.errors()[:_SHOWN_ERRORS]:
+    # A list whose only item is invalid is also reported as too short.
+    places = [each["loc"] for each in error.errors()]
+    errors = [
+        x for x in error.errors() if not any(len(y) > len(x["loc"]) and y[: len(x["loc"])] == x["loc"] for y in places)
+    ]
+    for each in errors[:_SHOWN_ERRORS]:
         path = (where + "".join(f"[{part}]" if type(part) is int else f".{part}" for part in each["loc"])).lstrip(".")
         if each["type"] == "missing":
             problem = "is missing"
@@ -68,7 +73,7 @@ def complaint(error: ValidationError, file: str, where: str = "") -> str:
             wanted = "should be an object" if each["type"] == "model_type" else each["msg"].removeprefix("Input ")
             problem = f"is {reprlib.repr(each['input'])}: {wanted}"
         lines.append(f"{file}: {path or 'the top level'} {problem}.")
-    more = error.error_count() - len(lines)
+    more = len(errors) - len(lines)
     return "\n".join(lines + [f"There are {more} more."] * (more > 0))
 
 

@@ -98,7 +98,10 @@ def compare_runs(ours: CaseRun, theirs: CaseRun, limits: Performance) -> Compari
     """Both are of one command and one shape, so they share the chip, the reference and the counts of runs."""
     reason, reduction, speedups = "", None, {}
     if unproven := [run.variant for run in (ours, theirs) if not run.is_right]:
-        reason = f"{' and '.join(unproven)} did not pass the precision check"
+        compared = all(run.precision is not None for run in (ours, theirs))
+        reason = (
+            f"{' and '.join(unproven)} {'did not pass the precision check' if compared else 'could not be shown right'}"
+        )
     elif ours.task and theirs.task:
         reduction = len(theirs.task.steps) - len(ours.task.steps)
         if ours.timing is None or theirs.timing is None:
@@ -140,5 +143,8 @@ def judge_thresholds(limits: Performance, speedup: float | None, reduction: int 
     if missed:
         return "failed", " ".join(missed)
     if unknown:
-        return "not_evaluated", f"Not judged: {', '.join(unknown)}. That takes two right variants, timed on hardware."
+        return (
+            "not_evaluated",
+            f"Not judged: {', '.join(unknown)}. That takes two right variants, and for times, hardware.",
+        )
     return "passed" if declared else "not_declared", ""

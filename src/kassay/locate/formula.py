@@ -94,7 +94,8 @@ def locate_formula(
         flow = follow(tape, misses, pool)
         rank_values(scores, flow)
         rank_constants(scores, pool)
-        remarks |= remarks_on(flow, pool)
+        if any(each.line is not None for each in pool.prints):  # NumPy hides what it computes on the way.
+            remarks |= remarks_on(flow, pool)
         if any(not np.isfinite(seen.values[name][wrong]).all() for name, wrong in misses.items()):
             remarks |= first_non_finite(flow, scores)
         if tape.every == 1:  # In a sample, much is missing that the op did.

@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
 from kassay.cases.backend import Assignment
 from kassay.cases.options import Shape
@@ -23,8 +22,8 @@ from kassay.operators.case_scripts import (
 )
 from kassay.operators.model import Operator
 from kassay.tracing.modes import untraced
-from kassay.tracing.shadows import shadow
-from kassay.tracing.wide import WideMode, wide_values
+from kassay.tracing.shadows import round_into, shadow
+from kassay.tracing.wide import is_wide, wide_values
 from operator_api import Domain, OperatorCase
 
 Wrapper = Callable[[int, Callable[[], Any]], Any]
@@ -79,7 +78,9 @@ def _intermediates(step: Step, results: tuple[Any, ...]) -> dict[Path, Tensor]:
         if not isinstance(result, Tensor):
             raise broken(f"{step.where}.entry", f"returns a {type(result).__name__}, not a tensor")
         if output.dtype not in ("", _name(result)) and not {output.dtype, _name(result)} <= set(FLAGS):
-            raise broken(f"{step.where}.outputs[{number}].dtype", f"is {output.dtype}, but it is {_name(result)}")
+            raise broken(
+                f"{step.where}.outputs[{number}].dtype", f"is {output.dtype}, but the step returns {_name(result)}"
+            )
     return {output.path: result for output, result in zip(step.outputs, results, strict=True)}
 
 
@@ -91,7 +92,7 @@ class ScriptGolden:
         self._known = [each.read().tobytes() for each in data.inputs]
 
     def __call__(self, *inputs: Tensor) -> Any:
-        widened = any(isinstance(mode, WideMode) for mode in _get_current_dispatch_mode_stack())
+        widened = is_wide()
         with untraced():
             arrays = [to_array(each) for each in inputs]
             if [each.tobytes() for each in arrays] == self._known:
@@ -104,7 +105,7 @@ class ScriptGolden:
             with untraced():
                 for result, values in zip(results, self._in_float64(inputs, arrays), strict=False):
                     if result.is_floating_point() and is_float(values.dtype.name) and values.shape == result.shape:
-                        shadow(result).copy_(to_tensor(converted(values, numpy_dtype("float64"))))
+                        round_into(result, shadow(result).copy_(to_tensor(converted(values, numpy_dtype("float64")))))
         return results[0] if len(results) == 1 else tuple(results)
 
     def _in_float64(self, inputs: Sequence[Tensor], arrays: Sequence[Array]) -> list[Array]:

@@ -145,8 +145,7 @@ class TorchBackend(Backend):
                     steps = plan_steps(contract, name, task.data, case)
                     with self._examiner(replace(task, variant=name, steps=steps)) as examiner:
                         outcome: Outcome = examiner.call_ranks("try_variant")[0]
-                    # The values inside a Triton kernel are no more to be seen than NumPy's.
-                    if not outcome.faults and not outcome.kernels:
+                    if not outcome.faults:
                         return name, steps
         return "", ()
 
