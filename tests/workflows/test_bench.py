@@ -309,12 +309,13 @@ def test_a_replaced_timer_is_caught_on_the_engine_too(bench, timer):
 
 def test_an_old_thread_that_is_still_busy_is_caught(bench):
     source = """
-        import hashlib
+        import hashlib, queue
+        done = queue.Queue(1)
         def churn():
             while True:
-                hashlib.sha256(bytes(2**20)).digest()
+                done.put(hashlib.sha256(bytes(2**22)).digest())
         threading.Thread(target=churn, daemon=True).start()
         synchronize = mock_gpu.synchronize
-        mock_gpu.synchronize = lambda: (time.sleep(0.002), synchronize())
+        mock_gpu.synchronize = lambda: ([done.get() for _ in range(3)], synchronize())
         """
     assert bench(source).findings[0].kind == "background-thread"

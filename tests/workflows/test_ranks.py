@@ -102,7 +102,7 @@ def test_a_generated_case_that_fails_on_one_rank_is_fragile_and_one_that_all_ref
             return total.clamp(min=-50) * (1 + (RANK == 1 and bool(x.max() < 0)))
         """
     result = check(SUM, source, num_cards=2, declared_only=False)
-    assert (result.verdict, result.findings[0].case["values"]) == (Verdict.FRAGILE, "negative")
+    assert (result.verdict, result.findings[0].case.get("values")) == (Verdict.FRAGILE, "negative"), result.findings
     assert "On rank 1:" in result.findings[0].message
 
 

@@ -138,7 +138,7 @@ class Outcome:
     """Whether the result had no elements, on both sides."""
     golden_ops: int = 0
     marginal: bool = False
-    """Whether a generated case failed only by a few elements past the limit."""
+    """Whether it is a generated case on which, on every rank, at most a few elements are past the limit."""
     excuses: tuple[Finding, ...] = ()
     """The notes that it gets if it is right only without Triton's default losses of accuracy."""
     excused: bool = False

@@ -158,6 +158,8 @@ class Oracle:
 
     def is_marginal(self, run: Run) -> bool:
         """Whether every result's RMS error is within the limit, and no element's is far past it."""
+        if run.faults:
+            return False
         figures = compare(self.both_sides(run)[0], self._reference, tolerance=self._rig.tolerance).figures
         return all(
             not each.wrong_elements

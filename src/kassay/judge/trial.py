@@ -206,8 +206,7 @@ class Trial:
         outcome = _outcome(runs, findings)
         self._save(values, (failed or first) if outcome.verdict.gravity else None, oracle)
         not_checked = () if relaunch is None else tuple(relaunch.not_checked)
-        if self.variation is not None and failed is not None and not failed.faults:
-            outcome = replace(outcome, marginal=oracle.is_marginal(failed))
+        has_margin = self.variation is not None and failed is not None
         surveys, changed = zip(*self.rig.team.gather((oracle.survey, outcome.changed)), strict=True)
         return replace(
             outcome,
@@ -215,6 +214,7 @@ class Trial:
             empty=all(survey.empty for survey in surveys),
             golden_ops=max(survey.ops for survey in surveys),
             changed=frozenset().union(*changed),
+            marginal=self.rig.team.all(has_margin and all(map(oracle.is_marginal, (*runs, *masked)))),
             not_checked=not_checked,
         )
 

@@ -49,6 +49,7 @@ def in_step(
     outcomes = team.gather(own)
     not_checked = tuple(dict.fromkeys(reason for each in outcomes for reason in each.not_checked))
     if outcome.faults:
-        return min(outcomes, key=lambda each: (*_ANSWERS, each.faults[0].kind).index(each.faults[0].kind))
+        failed = (each for each in outcomes if each.faults)
+        return min(failed, key=lambda x: (*_ANSWERS, x.faults[0].kind).index(x.faults[0].kind), default=outcomes[0])
     new = team.pool(finding for finding in own.findings if finding not in outcome.findings)
     return replace(outcome, findings=(*new, *outcome.findings), not_checked=not_checked)
