@@ -46,7 +46,12 @@ class Chain:
         values = self._constants | dict(zip(self._paths, inputs, strict=True))
         for number, (step, function) in enumerate(zip(self._steps, self._functions, strict=True)):
             arguments = [_read_as(values[each.path], each.dtype) for each in step.inputs]
-            returned = self.wrapper(number, partial(function, *arguments))
+            try:
+                returned = self.wrapper(number, partial(function, *arguments))
+            except Exception as error:
+                if len(self._steps) > 1:
+                    error.add_note(f"In the step {step.name}.")
+                raise
             results = tuple(returned) if isinstance(returned, tuple | list) else (returned,)
             if step is not self._steps[-1]:
                 values |= _intermediates(step, results)
