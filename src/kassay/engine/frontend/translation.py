@@ -20,7 +20,14 @@ EXACT = "kassay.exact:"
 """Starts the symbol of an extern call that only marks a float constant. The source's value follows, in hexadecimal."""
 
 _LIBRARY = os.path.dirname(triton.__file__) + os.sep
-_BARRIERS = {"gpu.barrier", "ttg.barrier", "ttg.local_barrier"}
+_BARRIERS = {
+    "gpu.barrier",
+    "ttg.barrier",
+    "ttg.local_barrier",
+    "tt.grid_dependency_wait",
+    "tt.grid_dependency_launch_dependents",
+}
+"""They order a program's threads, or a launch with its neighbours. The engine does both anyway."""
 _CACHE_VOLATILE = 7
 
 
