@@ -38,8 +38,8 @@ class KernelError(KassayError):
         return cls(Finding(kind="unsupported", verdict=Verdict.UNCHECKED, message=message, suspects=(line,)))
 
 
-class CaseFailed(KassayError):
-    """The user's code stopped a case before anything could be compared."""
+class _StageError(KassayError):
+    """A finding that ended a stage."""
 
     def __init__(self, finding: Finding, stage: str) -> None:
         super().__init__(finding, stage)
@@ -48,6 +48,10 @@ class CaseFailed(KassayError):
 
     def __str__(self) -> str:
         return self.finding.message
+
+
+class CaseFailed(_StageError):
+    """The user's code stopped a case before anything could be compared."""
 
 
 class WorkerLost(CaseFailed):
@@ -59,16 +63,8 @@ class WorkerLost(CaseFailed):
         """Whether it was waiting for another rank."""
 
 
-class OutOfStep(KassayError):
+class OutOfStep(_StageError):
     """This rank cannot go on with the others, so all must be started anew."""
-
-    def __init__(self, finding: Finding, stage: str) -> None:
-        super().__init__(finding, stage)
-        self.finding = finding
-        self.stage = stage
-
-    def __str__(self) -> str:
-        return self.finding.message
 
 
 class Mismatch(KassayError, AssertionError):
