@@ -245,6 +245,18 @@ def test_after_a_verdict_on_hardware_the_engine_compares_formulas_and_names_the_
     assert first_line(result) == marked()
 
 
+def test_a_wrong_dtype_gets_its_line_whatever_the_result_is_called(check, marked):
+    result = check(
+        """
+        golden = lambda x: {"LSE": x * 2}
+
+        def custom_op(x):
+            return {"LSE": (x * 2).half()}  # here
+        """
+    )
+    assert (result.findings[0].kind, first_line(result)) == ("dtype", marked())
+
+
 def test_a_large_case_is_shrunk_first(check, marked):
     large = 'def make_cases(runtime):\n    return [OperatorCase(((900, 1000),), {"ROWS": 900, "WIDTH": 1000})]\n'
     result = check(planted(NORM, "tl.where(inside, x - mean, 0.0)", "x - mean"), large)

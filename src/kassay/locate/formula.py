@@ -131,7 +131,9 @@ def locate_formula(
 def locate_makers(sides: Sides, message: str) -> tuple[SourceLine, ...]:
     """The host lines that made the result whose name starts a message, the latest first."""
     tape, _ = record(sides, Nudge())
-    storages = {cells.storage for name, cells in tape.results.items() if message.lower().startswith(f"{name} is")}
+    storages = {
+        cells.storage for name, cells in tape.results.items() if message.lower().startswith(f"{name.lower()} is")
+    }
     lines: list[SourceLine] = []
     for step in reversed(tape.steps):
         if step.rule == "write" and step.site.op is None and step.detail.storage in storages:
