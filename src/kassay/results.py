@@ -86,6 +86,24 @@ class CaseResult:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Checkpoint:
+    """One intermediate value that `bisect` took from the device."""
+
+    name: str
+    line: SourceLine | None
+    position: int
+    """In the order of the kernel's ops."""
+    run: int
+    """The run of the kernel that gave it, from 1."""
+    state: str
+    """`right`, `wrong`, `unwritten`, `zero`, `unpaired`, or `intrusive` if taking it changed the result."""
+    error: float | None = None
+    """The largest difference from the reference's value, as a share of that value's largest element."""
+    reference: str = ""
+    """What it was compared with."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Platform:
     """Where the code ran."""
 
@@ -111,6 +129,8 @@ class Result:
     code_hash: str = ""
     not_checked: tuple[str, ...] = ()
     strict: bool = False
+    checkpoints: tuple[Checkpoint, ...] = ()
+    """In the order in which they were tried."""
 
     @property
     def verdict(self) -> Verdict:
