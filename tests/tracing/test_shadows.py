@@ -51,13 +51,6 @@ def test_a_write_through_an_integer_view_is_seen():
     assert wide_values(x).tolist() == [2, THIRD]
 
 
-def test_a_value_rounded_once_stays_valid_where_rounding_twice_differs():
-    value = 1 + 2**-8 + 2**-40  # Through float32 it becomes a tie, and then rounds down.
-    x = torch.tensor([1 + 2**-7], dtype=torch.bfloat16)
-    shadow_storage(x)[0] = value
-    assert wide_values(x).item() == value
-
-
 def test_a_value_that_overflows_its_dtype_survives_in_the_shadow():
     with wide():
         x = torch.full((1,), 300.0, dtype=torch.float16).square()

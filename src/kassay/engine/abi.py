@@ -33,6 +33,7 @@ class Region(ctypes.Structure):
         "base size "
         "store_start store_stop "  # where stores may land
         "element_shift "
+        "is_constant "  # nothing in this launch writes it
         "shadow "  # the float64 shadow, under the wide arithmetic
         "watched "  # whether any of the following is set
         "permitted "  # a byte an element, for a view with gaps

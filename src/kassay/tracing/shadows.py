@@ -4,7 +4,7 @@ The real storage holds its shadow rounded to the declared dtype. Code that knows
 storage at any time, so an element of a shadow counts only while it still rounds to the real one; otherwise it is
 read again from the real one. A shadow hangs on its storage and dies with it.
 
-Only `shadow_storage` guards itself against modes. The rest is for use inside a dispatch mode or `untraced()`.
+The functions for a whole storage may be called under any mode. The rest need a dispatch mode or `untraced()`.
 """
 
 import torch
@@ -33,6 +33,12 @@ def shadow_storage(tensor: Tensor) -> Tensor:
     """
     with untraced():
         return shadow(_whole(tensor.detach()))
+
+
+def unchecked_shadow_storage(tensor: Tensor) -> Tensor:
+    """The same, perhaps with stale elements, for a reader that tests each one."""
+    flat = _shadows_of(tensor).get(tensor.dtype)
+    return flat if flat is not None and flat.numel() == _capacity(tensor) else shadow_storage(tensor)
 
 
 def shadow(tensor: Tensor) -> Tensor:
@@ -112,7 +118,4 @@ def _refresh(flat: Tensor, tensor: Tensor) -> None:
     start = int(tensor.storage_offset())
     stop = start + 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
     values, real = flat[start:stop], _whole(tensor)[start:stop].double()
-    rounded = values.to(tensor.dtype).double()
-    # Torch rounds twice, through float32, and the engine need not: at a midpoint either neighbour is right.
-    as_near = rounded.isfinite() & ((values - real).abs() <= (values - rounded).abs() * (1 + 2**-8))
-    values.copy_(torch.where((rounded == real) | as_near, values, real))
+    values.copy_(torch.where(values.to(tensor.dtype).double() == real, values, real))

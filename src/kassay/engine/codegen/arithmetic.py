@@ -101,7 +101,7 @@ class Wide(Arithmetic):
         return real.to(F64)
 
     def pattern(self, value: Vec, format: FloatFormat) -> Vec:
-        return encode(value, format)
+        return _as_torch_rounds(value, format)
 
     def from_pattern(self, pattern: Vec, format: FloatFormat) -> Vec:
         return decode(pattern, format).to(F64)
@@ -122,10 +122,13 @@ class Wide(Arithmetic):
 def from_shadow(shadow: Vec, pattern: Vec, format: FloatFormat) -> Vec:
     """A shadow counts only while it rounds to what memory holds: a store of integers may have come between."""
     same = INTEGERS[format.bits]
-    held = pattern.view(same)
-    # Torch rounds through float32.
-    valid = encode(shadow, format).view(same).eq(held) | encode(shadow.to(F32), format).view(same).eq(held)
+    valid = _as_torch_rounds(shadow, format).view(same).eq(pattern.view(same))
     return valid.select(shadow, decode(pattern, format).to(F64))
+
+
+def _as_torch_rounds(value: Vec, format: FloatFormat) -> Vec:
+    """Through float32, so that the engine and torch agree on which pattern a shadow stands for."""
+    return encode(value.to(F32) if format.bits == 16 else value, format)
 
 
 ARITHMETICS = {"native": Arithmetic(), "wide": Wide()}

@@ -12,6 +12,7 @@ Kind = Any
 """The LLVM type of one lane: one of the constants below."""
 I1, I8, I16, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 16, 32, 64))
 F16, F32, F64, PTR = ir.HalfType(), ir.FloatType(), ir.DoubleType(), ir.PointerType()
+_VOID = ir.VoidType()
 INTEGERS = {1: I1, 8: I8, 16: I16, 32: I32, 64: I64}
 _NAMES = {I1: "i1", I8: "i8", I16: "i16", I32: "i32", I64: "i64", F16: "f16", F32: "f32", F64: "f64", PTR: "p0"}
 _BITS = {kind: int(name[1:]) or 64 for kind, name in _NAMES.items()}
@@ -257,6 +258,16 @@ class Vec:
 
     def store(self, value: "Vec") -> None:
         self.code.builder.store((value.to(I8) if value.kind is I1 else value).value, self.value, align=1)
+
+    def store_where(self, mask: "Vec", value: "Vec") -> None:
+        """Lanes that the mask leaves out are not touched, so another thread may be writing them."""
+        code, (mask, value) = self.code, aligned(mask, value)
+        with code.either(mask.all(), likely=True) as (whole, partial):
+            with whole:
+                self.store(value)
+            with partial:
+                if value.lanes > 1:  # Many processors do this slowly, or lane by lane.
+                    code.call(f"llvm.masked.store.{value.suffix}.p0", _VOID, value, self, code.constant(I32, 1), mask)
 
     def atomic(self, operation: str, value: "Vec") -> "Vec":
         return Vec(self.code, self.code.builder.atomic_rmw(operation, self.value, value.value, "acq_rel"), value.kind)

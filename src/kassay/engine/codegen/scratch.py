@@ -7,6 +7,7 @@ from kassay.engine.codegen.emit import Kind, Vec, bytes_of
 from kassay.engine.codegen.tiles import (
     LANE,
     LANE_BITS,
+    OVERREAD,
     Bit,
     Buffer,
     Point,
@@ -19,7 +20,7 @@ from kassay.engine.codegen.tiles import (
 )
 
 _ALIGNMENT = 64
-_PADDING = 256
+_PADDING = 8 * OVERREAD
 
 
 class Scratch:

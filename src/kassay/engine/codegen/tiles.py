@@ -9,9 +9,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import groupby
 
-from kassay.engine.codegen.emit import I64, Code, Kind, Vec
+from kassay.engine.codegen.emit import I64, PTR, Code, Kind, Vec
 
 LANE_BITS = 4
+OVERREAD = 2 * 2**LANE_BITS
+"""A vector that is read from a tile's memory may end this many elements after it."""
 LANE = "lane"
 Bit = tuple[Vec | str | None, int]
 """Bit k of a loop counter, bit k of the lane number, or with None the constant k."""
@@ -140,14 +142,44 @@ class Buffer(Tile):
     def _emit(self, point: Point) -> Vec:
         start, offsets = self.address.at(point.base(), self.kind), point.lane_offsets()
         span = max(offsets) + 1
-        if span <= 2 * 2**LANE_BITS or span == len(offsets):
-            # Scratch memory is padded, so a rounded-up span can be read.
+        if span <= OVERREAD or span == len(offsets):
             return start.load(self.kind, 1 << (span - 1).bit_length()).shuffle(offsets)
         return start.at(point.code.constants(I64, offsets), self.kind).load(self.kind)
 
-    def put(self, point: Point, value: Vec) -> None:
+    def put(self, point: Point, value: Vec, mask: Vec | None = None) -> None:
         """The point's lanes must be adjacent elements."""
-        self.address.at(point.base(), self.kind).store(value.spread(point.lanes))
+        address, value = self.address.at(point.base(), self.kind), value.spread(point.lanes)
+        if mask is None:
+            address.store(value)
+        else:
+            address.store_where(mask, value)
+
+
+class Scattered(Tile):
+    """Rows of adjacent elements anywhere in memory. `starts` has their addresses."""
+
+    cost = 2
+    reads_memory = True
+
+    def __init__(self, starts: Buffer, kind: Kind, rank: int) -> None:
+        self.starts, self.kind, self.rank, self.steps = starts, kind, rank, (None,) * rank
+        self._width = rank - starts.rank
+
+    def _row(self, point: Point) -> tuple[Buffer, Point]:
+        start = self.starts.at(point.moved(point.bits[self._width :]))
+        return Buffer(start.view(PTR), self.kind, self._width), point.moved(point.bits[: self._width])
+
+    def _emit(self, point: Point) -> Vec:
+        if all(source is not LANE for source, _ in point.bits[self._width :]):
+            row, place = self._row(point)
+            return row.at(place)
+        starts = view(self.starts, range(self._width, self.rank), self.rank).at(point)
+        columns = (point.base() + point.code.constants(I64, point.lane_offsets())) & 2**self._width - 1
+        return starts.view(PTR).at(columns, self.kind).load(self.kind)
+
+    def put(self, point: Point, value: Vec, mask: Vec | None = None) -> None:
+        row, place = self._row(point)
+        row.put(place, value, mask)
 
 
 class View(Tile):

@@ -14,12 +14,13 @@ import torch
 from kassay.engine.abi import OFFSET_ORIGIN, OVERFLOW_REGION, Region, tagged, untagged
 from kassay.engine.accesses import ANYWHERE, Use
 from kassay.errors import UsageError
-from kassay.tracing.shadows import shadow_storage
+from kassay.tracing.shadows import unchecked_shadow_storage
 
 _CELL_BYTES = 8
 _KEPT_SHADOW_BYTES = 2**30
 _NO_RESERVE = 0x4000  # Linux's MAP_NORESERVE: only the pages that are touched count.
 _WRITES = Use.STORE | Use.ATOMIC
+_READ_ONLY = (Use.LOAD, Use.NONE)
 _SHARED = "_kassay_shared"
 
 
@@ -108,7 +109,11 @@ class Regions:
         self._kept: list[object] = []
         self.reads_own_writes = False
         """Whether programs can see each other's plain stores, so that checking them needs a fixed order."""
+        # Two storages can share memory, as those that `from_numpy` makes of one array do.
+        written = [(each.base, each.base + each.size) for each in arguments if each.use not in _READ_ONLY]
         for record, argument in zip(self.records, arguments, strict=True):
+            start, stop = argument.base, argument.base + argument.size
+            record.is_constant = argument.use in _READ_ONLY and all(a >= stop or b <= start for a, b in written)
             record.base = argument.base
             record.size = record.store_stop = argument.size
             record.element_shift = argument.element_bytes.bit_length() - 1
@@ -124,7 +129,7 @@ class Regions:
     def add_wide_shadows(self) -> None:
         for record, argument in zip(self.records, self.arguments, strict=True):
             if argument.use and argument.tensor.is_floating_point() and 1 < argument.element_bytes < 8:
-                self._kept.append(shadow := shadow_storage(argument.tensor))
+                self._kept.append(shadow := unchecked_shadow_storage(argument.tensor))
                 record.shadow = shadow.data_ptr()
 
     def confine_stores(self) -> None:
