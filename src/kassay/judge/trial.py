@@ -14,16 +14,18 @@ from kassay.judge.causes import Inquiry, config_count
 from kassay.judge.excuses import excuses
 from kassay.judge.gradients import require_gradients
 from kassay.judge.inputs import make_inputs, vary
+from kassay.judge.memory import TOO_LARGE, GoldenBudget, shortage_for_inputs
 from kassay.judge.oracle import Golden, Oracle
 from kassay.judge.relaunch import Relaunch
 from kassay.judge.rig import Rig, seed_generators
 from kassay.judge.saving import save_failure
+from kassay.judge.stages import GOLDEN
 from kassay.results import Finding, Verdict
 from kassay.tracing.poison import poisoned
 from operator_api import OperatorCase
 
-_WORKING_COPIES = 12
-"""Roughly, the memory that a check needs over that of its inputs. The float64 reference is most of it."""
+_REHEARSED_ELEMENTS = range(2**16, 2**27)
+"""Smaller inputs seldom grow past the memory. On larger ones the op's own run is worth most: offsets overflow there."""
 _POISONED_INPUT_BYTES = 2**26
 _GOLDEN_OPS = 10_000
 """A golden that loops in Python would take minutes on the longest generated cases."""
@@ -45,9 +47,11 @@ class Trial:
     """A file for the inputs and both outputs, should it fail."""
 
     def run(self) -> Outcome:
-        for shortage in self.rig.team.pool(filter(None, [self._memory_shortage()])):
+        own = shortage_for_inputs(self.rig.operator, Case.of(self.case).elements, self.rig.device.free_bytes())
+        for shortage in self.rig.team.pool(filter(None, [own])):
             return Outcome(declined=shortage.message) if self.variation else Outcome(findings=(shortage,))
         try:
+            self._rehearse_golden()
             values = self.draw()
             if values is None:
                 return Outcome(declined=INAPPLICABLE)
@@ -62,18 +66,20 @@ class Trial:
             return Outcome(declined=outcome.faults[0].message)
         return outcome
 
-    def _memory_shortage(self) -> Finding | None:
-        operator, free = self.rig.operator, self.rig.device.free_bytes()
-        elements = Case.of(self.case).elements
-        # A factory chooses its own dtypes, so only a byte for each element is certain.
-        needed = elements if operator.input_factory else elements * operator.dtype.itemsize * _WORKING_COPIES
-        if needed <= free:
-            return None
-        message = (
-            f"This case is too large: its inputs have {elements:,} elements, so a check needs about {_size(needed)} "
-            f"of memory, and {_size(free)} is free. Declare a smaller case."
-        )
-        return Finding(kind="too-large", verdict=Verdict.UNCHECKED, message=message)
+    def _rehearse_golden(self) -> None:
+        """Raise if the golden needs too much memory. It has other values than the op, which may not find its answer."""
+        if self.variation or self.rig.team.size > 1 or Case.of(self.case).elements not in _REHEARSED_ELEMENTS:
+            return
+        values = self.draw(2)
+        assert values is not None
+        try:
+            with prepare(self.rig, self.case, values, self._conditions(exact=False), self.seed) as call:
+                golden = Golden(call, call.values, with_gradients=self.compares_gradients)
+                with self.rig.stage(GOLDEN), GoldenBudget(self.rig.device.free_bytes()):
+                    golden.run()
+        except CaseFailed as failure:
+            if failure.finding.kind == TOO_LARGE:  # Any other failure is reported in its turn.
+                raise
 
     def draw(self, number: int = 0) -> Snapshot | None:
         """The inputs, or None if the variation applies to none of them."""
@@ -250,11 +256,3 @@ def _outcome(runs: list[Run], findings: list[Finding]) -> Outcome:
         thresholds=frozenset().union(*(session.thresholds for session in sessions)),
         excuses=tuple(excuses(sessions)),
     )
-
-
-def _size(nbytes: float) -> str:
-    for unit in ("bytes", "KiB", "MiB", "GiB", "TiB"):
-        if nbytes < 1024:
-            return f"{nbytes:.3g} {unit}"
-        nbytes /= 1024
-    return f"{nbytes:.3g} PiB"
