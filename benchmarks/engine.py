@@ -1,11 +1,11 @@
-"""The engine's speed beside Triton's interpreter and PyTorch eager, and the cost of a first launch.
+"""The engine's speed beside Triton's interpreter, ttsem and PyTorch eager, and the cost of a first launch.
 
-Run `python benchmarks/engine.py [--size small|large] [--dtype float16] [--arithmetic fpsan] [--no-interpreter]`. Each
-contender runs in a process of its own, with empty caches. It exits 1 if a result is wrong. The arithmetic is the
-engine's alone: the interpreter has no FpSan.
+Each contender runs in a process of its own, with empty caches. ttsem takes part if it is installed. A kernel that a
+peer cannot run is left out of that peer's ratios. It exits 1 if a result of a common kernel is wrong.
 """
 
 import argparse
+import importlib.util
 import json
 import os
 import statistics
@@ -14,17 +14,26 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import torch
-from kernels import WORKLOADS
+from workloads import SUITES, load
 
 import kassay
+from kassay.pretend import gpu
 
 ENGINES = {"engine": False, "checked": True}
 """Whether checks are on."""
+SLOW_PEERS = ("interpreter", "ttsem")
+RATIOS = [
+    ("interpreter", "engine"),
+    ("interpreter", "checked"),
+    ("ttsem", "checked"),
+    ("engine", "eager"),
+    ("checked", "eager"),
+]
 TOLERANCES = {"float32": 3e-3, "float16": 3e-3, "bfloat16": 2e-2}
 """Of the relative error in the 2-norm. Float32 dots are TF32, as on a GPU."""
 
@@ -33,35 +42,54 @@ TOLERANCES = {"float32": 3e-3, "float16": 3e-3, "bfloat16": 2e-2}
 class Timing:
     first_s: float
     median_s: float
-    spread: float
-    """The interquartile range over the median."""
     runs: int
     error: float | None
-    """None for payloads, which cannot be compared with floats."""
+    """None where there is nothing to compare with, as for payloads."""
 
 
-def seconds_of(function: Callable[..., torch.Tensor], inputs: list[torch.Tensor]) -> float:
+def seconds_of(function: Callable[[], object]) -> float:
     start = time.perf_counter()
-    function(*inputs)
+    function()
     return time.perf_counter() - start
 
 
-def measure(contender: str, name: str, options: argparse.Namespace) -> Timing:
-    workload = WORKLOADS[name]
-    inputs = workload.inputs(options.size, getattr(torch, options.dtype))
-    function = workload.eager if contender == "eager" else workload.kernel
-    with kassay.emulate(ENGINES[contender], options.arithmetic) if contender in ENGINES else nullcontext():
-        placed = [tensor.to("cuda" if contender in ENGINES else "cpu") for tensor in inputs]
-        first_s = seconds_of(function, placed)
+def setting(contender: str, arithmetic: str) -> AbstractContextManager[object]:
+    if contender in ENGINES:
+        return kassay.emulate(ENGINES[contender], arithmetic)
+    if contender == "ttsem":
+        return importlib.import_module("ttsem.sanitize").session()
+    return gpu() if contender == "interpreter" else nullcontext()
+
+
+def measure(contender: str, name: str, size: str, dtype: str, arithmetic: str, seconds: float) -> Timing:
+    if contender == "eager":
+        with kassay.emulate():  # A library may ask for the GPU as it is imported.
+            load(name, "small", torch.float32, "cuda")
+    with setting(contender, arithmetic):
+        loaded = load(name, size, getattr(torch, dtype), "cuda" if contender in ENGINES else "cpu")
+        function = loaded.eager if contender == "eager" else loaded.kernel
+        results = []
+        first_s = seconds_of(lambda: results.append(function()))
         samples: list[float] = []
-        while len(samples) < 3 or sum(samples) < options.seconds:
-            samples.append(seconds_of(function, placed))
-        result = function(*placed).cpu()
-    exact = workload.eager(*(tensor.double() for tensor in inputs))
-    low, median, high = statistics.quantiles(samples, n=4)
-    on_payloads = contender in ENGINES and options.arithmetic == "fpsan"
-    error = None if on_payloads else float((result - exact).norm() / exact.norm())
-    return Timing(first_s, median, (high - low) / median, len(samples), error)
+        while len(samples) < (1 if contender in SLOW_PEERS else 3) or sum(samples) < seconds:
+            samples.append(seconds_of(function))
+    error = None
+    if loaded.exact is not None and not (contender in ENGINES and arithmetic == "fpsan"):
+        exact = loaded.exact()
+        error = float((results[0] - exact).norm() / exact.norm())
+    return Timing(first_s, statistics.median(samples), len(samples), error)
+
+
+def measure_all(contender: str, options: argparse.Namespace) -> dict[str, Timing]:
+    timings = {}
+    for name in options.only or SUITES[options.suite]:
+        try:
+            timings[name] = measure(contender, name, options.size, options.dtype, options.arithmetic, options.seconds)
+        except Exception as error:
+            if contender not in SLOW_PEERS:
+                raise
+            print(f"{contender} cannot run {name}: {str(error).strip().splitlines()[-1][:100]}")
+    return timings
 
 
 def measure_apart(contender: str) -> dict[str, Timing]:
@@ -78,26 +106,29 @@ def measure_apart(contender: str) -> dict[str, Timing]:
         return {name: Timing(**fields) for name, fields in json.loads(report.read_text()).items()}
 
 
-def print_table(title: str, columns: dict[str, list[str]], rows: list[str]) -> None:
-    print(f"\n{title:<24}" + "".join(f"{heading:>22}" for heading in columns))
-    for row, *cells in zip(rows, *columns.values(), strict=True):
-        print(f"{row:<24}" + "".join(f"{cell:>22}" for cell in cells))
+def print_table(title: str, columns: dict[str, dict[str, float]], form: str) -> None:
+    print(f"\n{title:<34}" + "".join(f"{heading:>21}" for heading in columns))
+    for row in dict.fromkeys(row for column in columns.values() for row in column):
+        cells = (format(column[row], form) if row in column else "-" for column in columns.values())
+        print(f"{row:<34}" + "".join(f"{cell:>21}" for cell in cells))
 
 
-def print_report(timings: dict[str, dict[str, Timing]], names: list[str]) -> None:
-    times = {
-        contender: [f"{1e3 * each.median_s:.3f} {each.spread:4.0%} {each.runs:5}" for each in by_name.values()]
-        for contender, by_name in timings.items()
+def with_summary(ratios: dict[str, float]) -> dict[str, float]:
+    values = ratios.values()
+    return ratios | {"geometric mean": statistics.geometric_mean(values), "least": min(values), "most": max(values)}
+
+
+def print_report(timings: dict[str, dict[str, Timing]]) -> None:
+    times = {who: {name: 1e3 * each.median_s for name, each in by_name.items()} for who, by_name in timings.items()}
+    print_table("median ms", times, ".3f")
+    ratios = {
+        f"{over}/{under}": with_summary({name: time / times[under][name] for name, time in times[over].items()})
+        for over, under in RATIOS
+        if times.get(over)
     }
-    print_table("median ms, spread, runs", times, names)
-    pairs = [("interpreter", "engine"), ("interpreter", "checked"), ("engine", "eager"), ("checked", "eager")]
-    columns = {}
-    for over, under in (pair for pair in pairs if pair[0] in timings):
-        ratios = [timings[over][name].median_s / timings[under][name].median_s for name in names]
-        columns[f"{over}/{under}"] = [f"{ratio:.2f}" for ratio in (*ratios, statistics.geometric_mean(ratios))]
-    print_table("ratio of times", columns, [*names, "geometric mean"])
-    cold = {engine: [f"{each.first_s - each.median_s:.2f}" for each in timings[engine].values()] for engine in ENGINES}
-    print_table("cold compile, s", cold, names)
+    print_table("ratio of times", ratios, ".2f")
+    cold = {who: {name: each.first_s - each.median_s for name, each in timings[who].items()} for who in ENGINES}
+    print_table("cold compile, s", cold, ".2f")
     print("The first kernel also pays for starting Triton and the engine.")
 
 
@@ -106,9 +137,10 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--size", choices=["small", "large"], default="large")
     parser.add_argument("--dtype", choices=TOLERANCES, default="float32")
     parser.add_argument("--arithmetic", choices=["native", "wide", "fpsan"], default="native")
-    parser.add_argument("--only", choices=WORKLOADS, nargs="+", default=list(WORKLOADS))
+    parser.add_argument("--suite", choices=SUITES, default="common")
+    parser.add_argument("--only", nargs="+", metavar="KERNEL")
     parser.add_argument("--seconds", type=float, default=0.5, help="the least time to spend on each figure")
-    parser.add_argument("--no-interpreter", action="store_true", help="skip the slowest contender")
+    parser.add_argument("--no-interpreter", action="store_true", help="skip the interpreter and ttsem")
     parser.add_argument("--contender", help=argparse.SUPPRESS)
     parser.add_argument("--report", type=Path, help=argparse.SUPPRESS)
     return parser.parse_args()
@@ -118,24 +150,21 @@ def main() -> int:
     options, threads = parse_options(), len(os.sched_getaffinity(0))
     torch.set_num_threads(threads)
     if options.contender:
-        measured = {name: asdict(measure(options.contender, name, options)) for name in options.only}
+        measured = {name: asdict(timing) for name, timing in measure_all(options.contender, options).items()}
         options.report.write_text(json.dumps(measured))
         return 0
-    setting = f"{options.size} sizes, {options.dtype}, {options.arithmetic}"
-    print(f"{setting}, {threads} threads (the interpreter runs one program at a time)")
-    contenders = [*ENGINES, "eager", *([] if options.no_interpreter else ["interpreter"])]
+    print(f"{options.suite} kernels, {options.size} sizes, {options.arithmetic}, {threads} threads")
+    peers = ["interpreter", *["ttsem"] * (importlib.util.find_spec("ttsem") is not None)]
+    contenders = [*ENGINES, "eager", *([] if options.no_interpreter else peers)]
     timings = {contender: measure_apart(contender) for contender in contenders}
-    print_report(timings, options.only)
+    print_report(timings)
     wrong = [
         f"Wrong result: {name} on {contender}, with a relative error of {timing.error:.2g}."
         for contender, by_name in timings.items()
         for name, timing in by_name.items()
         if timing.error is not None and not timing.error <= TOLERANCES[options.dtype]
     ]
-    print(
-        "\n".join(wrong)
-        or f"All results{' but the payloads' * (options.arithmetic == 'fpsan')} agree with PyTorch in float64."
-    )
+    print(*wrong, sep="\n")
     return int(bool(wrong))
 
 
