@@ -2,7 +2,9 @@ import json
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy
 import pytest
@@ -103,6 +105,73 @@ def test_steps_may_change_rank_and_shape_under_the_cases_own_tolerance(case):
         case.contract["verification"]["rtol"] = rtol
         (report,) = case.run(variants=("two parts",), shapes=())
         assert (case.exit_code, report["precision"]["element_count"]) == (code, 6)
+        # No one step is known to be the cause of a wrong value.
+        assert (report["step"], [step["stage_status"] for step in report["steps"]]) == (-1, ["completed"] * 2)
+
+
+def test_a_steps_tensors_are_reported_as_it_gave_them(case):
+    case.edit("kernels.py", "torch.isinf(x)", "torch.isinf(x)[None]")
+    case.edit("kernels.py", "def either(", "def either(a, b): return a[0] | b\ndef unused(")
+    del case.contract["variants"]["unfused"]["steps"][0]["outputs"]
+    first, second, _ = case.run(variants=("unfused",), mode=Mode.RUN, warmup=0)[0]["steps"]
+    for spec in (first["output_specs"][0], second["input_specs"][0]):
+        assert (case.exit_code, spec["dtype"], spec["shape"]) == (0, "bool", [1, 127, 129])
+
+
+@pytest.mark.parametrize(
+    ("body", "code", "first"),
+    [
+        ("= None", "entry_failed", "not_run"),
+        ("= lambda a, b: 1 / 0", "exception", "completed"),
+        ("= lambda a, b: a.float()", "step_contract", "completed"),
+        ("= lambda a, b: __import__('os').abort()", "crash", "completed"),
+    ],
+)
+def test_the_step_that_failed_is_marked(case, body, code, first):
+    case.edit("kernels.py", "def either(", f"either {body}\ndef unused(")
+    (report,) = case.run(variants=("unfused",))
+    states = [(step["stage_status"], step["error_code"]) for step in report["steps"]]
+    assert (report["step"], states) == (1, [(first, ""), ("failed", code), ("not_run", "")])
+    assert json.loads(Path(report["steps"][1]["report_path"]).read_text())["reason"] == report["reason"]
+
+
+@pytest.mark.parametrize(
+    ("method", "error", "code"),
+    [
+        ("missing", PermissionError("planted"), "support_failed"),
+        ("execute", OSError("planted"), "execution_failed"),
+        ("execute", KeyError("planted"), "internal"),
+    ],
+)
+def test_a_backend_that_breaks_leaves_a_report(case, monkeypatch, method, error, code):
+    monkeypatch.setattr(TorchBackend, method, Mock(side_effect=error))
+    (report,) = case.run()
+    assert (report["error_code"], case.exit_code, "planted" in report["reason"]) == (code, 4, True)
+
+
+def test_a_name_that_the_file_system_refuses_fails_its_stage(case):
+    case.contract["variants"]["unfused"]["steps"][0]["inputs"] = ["x" * 300]
+    assert (case.run(variants=("unfused",))[0]["error_code"], case.exit_code) == ("prepare_failed", 4)
+
+
+@pytest.mark.parametrize(("level", "code"), [("required", "performance_failed"), ("optional", "")])
+def test_a_backend_that_gives_no_times_fails_if_they_are_required(case, monkeypatch, level, code):
+    execute = TorchBackend.execute
+    monkeypatch.setattr(TorchBackend, "execute", lambda self, task: execute(self, replace(task, timed=False)))
+    case.entry["performance"] = level
+    (report,) = case.run(mode=Mode.RUN)
+    assert (report["error_code"], case.exit_code, report["performance"]["actual"]) == (code, 4 * bool(code), None)
+
+
+def test_a_case_for_one_chip_finds_its_profile_in_a_folder(case, tmp_path):
+    profile = {"profile": "mine", "real_device_backend": "torch", "torch_device": "cpu", "dtypes": ["float16", "bool"]}
+    (tmp_path / "chips").mkdir()
+    (tmp_path / "chips" / "mine.json").write_text(json.dumps(profile))
+    case.entry["soc"] = "mine"
+    assert case.run(profile=tmp_path / "chips")[0]["error_code"] == "invalid_case"
+    case.contract["support_matrix"] = [case.entry]
+    (report,) = case.run(profile=tmp_path / "chips", mode=Mode.PREPARE)
+    assert (report["soc"], report["stage_status"]) == ("mine", "prepare_only")
 
 
 @pytest.mark.parametrize(
@@ -137,6 +206,7 @@ def test_the_first_step_has_no_previous(case):
     case.contract["variants"]["unfused"]["steps"][0]["inputs"] = ["$previous"]
     (report,) = case.run(variants=("unfused",))
     assert (report["error_code"], "variants.unfused.steps[0].inputs[0]" in report["reason"]) == ("step_contract", True)
+    assert report["step"] == 0
 
 
 @pytest.mark.parametrize(("level", "status"), [("required", "required_capability_failed"), ("optional", "skipped")])

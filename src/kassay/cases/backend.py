@@ -8,7 +8,7 @@ from importlib.metadata import entry_points
 from kassay.cases.contract import Contract
 from kassay.cases.options import CaseOptions
 from kassay.cases.profiles import Chip
-from kassay.cases.steps import Data, Step
+from kassay.cases.steps import Data, Step, StepRun
 from kassay.cases.support import Capability
 from kassay.results import Finding, Platform
 
@@ -38,19 +38,12 @@ class Task:
 
 
 @dataclass(frozen=True, kw_only=True)
-class StepRun:
-    """What came of one step. Each list of times is empty, or has one for each of the --repeat runs."""
-
-    wall_us: tuple[float, ...] = ()
-    kernel_us: tuple[float, ...] = ()
-    facts: Mapping[str, object] = field(default_factory=dict)
-    """Further fields of the step in the report, such as `actual_abi`."""
-
-
-@dataclass(frozen=True, kw_only=True)
 class Execution:
     platform: Platform | None
     steps: tuple[StepRun, ...] = ()
+    """Of those that ran to their end."""
+    failed_step: int | None = None
+    """The first to which a finding is known to belong."""
     findings: tuple[Finding, ...] = ()
     """What the backend itself found. Its output files are judged besides."""
     not_checked: tuple[str, ...] = ()
@@ -66,7 +59,7 @@ class Backend(ABC):
     """A way to run variants. A package adds one as an entry point in the group `kassay.backends`.
 
     It lives in the command's process, so it must run kernels and the case's scripts in others.
-    Any method may raise `ContractError`.
+    Any method may raise `ContractError`, and `blaming` says which step it is about.
     """
 
     default_abi: str | None = None

@@ -11,6 +11,7 @@ import numpy
 from kassay.cases.backend import Execution, Task
 from kassay.cases.contract import Contract, Performance
 from kassay.cases.options import CaseMetric, CaseOptions, Shape
+from kassay.cases.steps import StepRun
 from kassay.cases.support import Capability, Decision, Status
 from kassay.results import Finding
 
@@ -77,6 +78,9 @@ class CaseRun:
     decisions: Mapping[Capability, Decision] = field(default_factory=dict)
     task: Task | None = None
     execution: Execution | None = None
+    done: tuple[StepRun, ...] = ()
+    """Of the steps that ran to their end."""
+    failed_step: int | None = None
     findings: tuple[Finding, ...] = ()
     precision: dict[str, Any] | None = None
     timing: Timing | None = None

@@ -1,7 +1,8 @@
 """Turn a variant into steps, each with the files that it reads and writes. A fused variant is one step."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,34 @@ class Step:
     inputs: tuple[TensorFile, ...]
     outputs: tuple[TensorFile, ...]
     """Before the last step their shape is the selected one, which a backend that allows others ignores."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class StepRun:
+    """What came of one step. Each list of times is empty, or has one for each of the --repeat runs."""
+
+    wall_us: tuple[float, ...] = ()
+    kernel_us: tuple[float, ...] = ()
+    outputs: tuple[TensorFile, ...] = ()
+    """As it really gave them, where that may be other than planned."""
+    facts: Mapping[str, object] = field(default_factory=dict)
+    """Further fields of the step in the report, such as `actual_abi`."""
+
+
+class StepFailed(ContractError):
+    step: int
+    done: tuple[StepRun, ...]
+
+
+@contextmanager
+def blaming(step: int, done: Sequence[StepRun] = ()) -> Iterator[None]:
+    """A `ContractError` in here is about this step. `done` has the steps that have run."""
+    try:
+        yield
+    except ContractError as error:
+        failure = StepFailed(error.code, str(error), error.stage)
+        failure.step, failure.done = step, tuple(done)
+        raise failure from error
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,10 +80,11 @@ def plan_steps(contract: Contract, variant: str, data: Data, case: Path) -> tupl
     for index, (spec, (where, code)) in enumerate(zip(declared, codes, strict=True)):
         folder = data.folder / f"step_{index}_{spec.name}"
         given = spec.inputs or tuple(StepTensor(file=name) for name in ([PREVIOUS] if index else known))
-        inputs = tuple(_source(each, known, case, data.shape, f"{where}.inputs[{n}]") for n, each in enumerate(given))
-        if index == len(declared) - 1:
-            outputs = _last_outputs(spec.outputs, data.outputs, f"{where}.outputs")
-        else:
+        is_last = index == len(declared) - 1
+        with blaming(index):
+            inputs = tuple(_source(x, known, case, data.shape, f"{where}.inputs[{n}]") for n, x in enumerate(given))
+            outputs = _last_outputs(spec.outputs, data.outputs, f"{where}.outputs") if is_last else ()
+        if not is_last:
             wanted = spec.outputs or (StepTensor(),)
             outputs = tuple(
                 TensorFile(folder / f"output_raw_{n}.bin", each.dtype or "", data.shape)

@@ -9,9 +9,10 @@ import torch
 from torch import Tensor
 
 from kassay.cases.backend import Assignment
+from kassay.cases.journal import Journal
 from kassay.cases.options import Shape
-from kassay.cases.steps import Data, Step, broken
-from kassay.cases.tensors import FLAGS, Array, converted, is_float, numpy_dtype
+from kassay.cases.steps import Data, Step, blaming, broken
+from kassay.cases.tensors import FLAGS, Array, TensorFile, converted, is_float, numpy_dtype
 from kassay.operators.case_scripts import (
     as_scripts_take,
     call_reference,
@@ -35,17 +36,23 @@ class Chain:
 
     def __init__(self, steps: Sequence[Step], data: Data, case: Path, device: torch.device) -> None:
         self._steps, self._paths = steps, [each.path for each in data.inputs]
-        entries = (step.code["entry"].rpartition(":") for step in steps)
-        self._functions = [function_in(case / file, name, "entry_failed", "compile") for file, _, name in entries]
+        self._functions = []
+        for number, step in enumerate(steps):
+            file, _, name = step.code["entry"].rpartition(":")
+            with blaming(number):
+                self._functions.append(function_in(case / file, name, "entry_failed", "compile"))
         made = {*self._paths, *(each.path for step in steps for each in step.outputs)}
         read = (each for step in steps for each in step.inputs if each.path not in made)
         self._constants = {each.path: to_tensor(each.read()).to(device) for each in read}
         self.wrapper: Wrapper = lambda _, call: call()
+        self.journal: Journal | None = None
 
     def __call__(self, *inputs: Tensor) -> Any:
         values = self._constants | dict(zip(self._paths, inputs, strict=True))
         for number, (step, function) in enumerate(zip(self._steps, self._functions, strict=True)):
             arguments = [_read_as(values[each.path], each.dtype) for each in step.inputs]
+            if self.journal is not None:
+                self.journal.begin(number)
             try:
                 returned = self.wrapper(number, partial(function, *arguments))
             except Exception as error:
@@ -53,8 +60,10 @@ class Chain:
                     error.add_note(f"In the step {step.name}.")
                 raise
             results = tuple(returned) if isinstance(returned, tuple | list) else (returned,)
-            if step is not self._steps[-1]:
-                values |= _intermediates(step, results)
+            made = {} if step is self._steps[-1] else _intermediates(step, results)
+            values |= made
+            if self.journal is not None:
+                self.journal.end(number, [TensorFile(path, _name(x), tuple(x.shape)) for path, x in made.items()])
         if len(results) == len(step.outputs):
             results = tuple(_as_declared(each, file.shape) for each, file in zip(results, step.outputs, strict=True))
         return results[0] if len(results) == 1 else results

@@ -1,11 +1,14 @@
 """A run of a case contract as `report.json`, schema 2, and as `manifest.json`."""
 
 import hashlib
-from dataclasses import asdict
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any
 
 from kassay.cases.runs import CaseRun, Comparison
 from kassay.cases.support import Capability, Status
+from kassay.cases.tensors import TensorFile
 from kassay.render.json_file import write_document
 
 REPORT = "report.json"
@@ -35,7 +38,8 @@ def write_report(run: CaseRun) -> None:
 def as_report(run: CaseRun) -> dict[str, Any]:
     options, execution, steps = run.options, run.execution, _steps(run)
     case_id = run.contract.case_id if run.contract else options.case.name
-    is_stepped = run.task is not None and run.task.steps[0].folder != run.folder
+    variant = run.contract.variants.get(run.variant) if run.contract else None
+    is_stepped = variant is not None and variant.steps is not None
     last = steps[-1] if steps else {}
     platform = execution.platform if execution else None
     comparisons = [_comparison(each, run) for each in run.comparisons]
@@ -48,7 +52,7 @@ def as_report(run: CaseRun) -> dict[str, Any]:
         "soc_profile": run.soc or options.soc_profile,
         "soc": run.soc or options.soc_profile,
         "variant": run.variant,
-        "step": -1,
+        "step": run.failed_step if is_stepped and _has_failed(run, run.failed_step) else -1,
         **{name: last.get(name) for name in _ABI_FIELDS},
         "stage_status": run.status,
         "stage": run.stage,
@@ -87,17 +91,32 @@ def _decisions(run: CaseRun) -> dict[str, dict[str, str]]:
     }
 
 
+def _has_failed(run: CaseRun, step: int | None) -> bool:
+    return step is not None and step == run.failed_step and run.status.exit_code != 0
+
+
+def _as_given(planned: TensorFile, given: Mapping[Path, TensorFile]) -> dict[str, object]:
+    real = given.get(planned.path, planned)
+    return replace(real, dtype=planned.dtype or real.dtype).describe()
+
+
 def _steps(run: CaseRun) -> list[dict[str, Any]]:
-    steps, timing, done = [], run.timing, run.execution.steps if run.execution else ()
+    """Only the last step's values are judged, so no step is said to have passed."""
+    steps, timing, done = [], run.timing, run.done
+    given = {output.path: output for each in done for output in each.outputs}
     for index, step in enumerate(run.task.steps if run.task else ()):
         samples = timing.steps[index] if timing else ()
+        failed = _has_failed(run, index)
         steps.append(
             {
                 "step": index,
                 "name": step.name,
+                "stage_status": Status.FAILED if failed else "completed" if index < len(done) else "not_run",
+                "error_code": run.error_code if failed else "",
+                "reason": run.reason if failed else "",
                 **dict.fromkeys(_ABI_FIELDS),
-                "input_specs": [each.describe() for each in step.inputs],
-                "output_specs": [each.describe() for each in step.outputs],
+                "input_specs": [_as_given(each, given) for each in step.inputs],
+                "output_specs": [_as_given(each, given) for each in step.outputs],
                 "samples": samples,
                 "sample_count": len(samples),
                 "kernel_count": 1,

@@ -8,12 +8,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from kassay.cases.backend import Assignment, Backend, Execution, Task, find_backend
-from kassay.cases.contract import Level, MatrixEntry, read_contract
+from kassay.cases.contract import Contract, Level, MatrixEntry, read_contract
 from kassay.cases.options import CaseMetric, CaseOptions, Mode, Shape, spell
 from kassay.cases.precision import precision_figures
 from kassay.cases.profiles import TORCH, find_chip
 from kassay.cases.runs import CaseRun, compare_runs, timing_of
-from kassay.cases.steps import plan_steps
+from kassay.cases.steps import StepFailed, plan_steps
 from kassay.cases.support import Capability, Status, applicable_entry, decide, entries_for
 from kassay.errors import ContractError, UsageError, WorkerLost
 from kassay.render.case_report import write_manifest, write_report
@@ -35,6 +35,7 @@ def run_case(
         with _failing(draft):
             _require_counts(options)
             draft.contract = read_contract(options.case)
+            draft.options = options = _with_chip_named(options, draft.contract)
             assignment = Assignment(contract=draft.contract, chip=find_chip(options), options=options)
             draft.soc = assignment.chip.profile.profile
             draft.backend = options.backend or assignment.chip.profile.real_device_backend
@@ -60,6 +61,21 @@ def _require_counts(options: CaseOptions) -> None:
         raise ContractError("invalid_run_parameters", message)
 
 
+def _with_chip_named(options: CaseOptions, contract: Contract) -> CaseOptions:
+    """A case for one chip needs no --soc-profile, and --profile may be a folder of profiles."""
+    soc, path = options.soc_profile, options.profile
+    if path is not None and not path.is_dir():
+        return options
+    socs = {entry.soc for entry in contract.support_matrix if options.backend in (None, entry.backend)}
+    if soc is None and len(socs) == 1:
+        (soc,) = socs
+    if path is not None:
+        if soc is None:
+            raise ContractError("invalid_case", f"--profile {path} is a folder, so give --soc-profile too.")
+        path = (path / "profiles" if (path / "profiles").is_dir() else path) / f"{soc}.json"
+    return replace(options, soc_profile=soc, profile=path)
+
+
 def _new_folder(run: CaseRun) -> Path:
     name, parent = run.contract.case_id if run.contract else "invalid_case", run.options.output_dir
     try:
@@ -75,6 +91,8 @@ def _failing(run: CaseRun) -> Iterator[None]:
         yield
     except ContractError as error:
         run.stage = error.stage
+        if isinstance(error, StepFailed):
+            run.failed_step, run.done = error.step, error.done
         run.end(Status.FAILED, str(error), error.code)
     except WorkerLost as loss:
         run.findings = (loss.finding,)
@@ -178,6 +196,7 @@ class _Runner:
         for step in run.task.steps:
             step.folder.mkdir(exist_ok=True)
         run.execution = self._backend.execute(run.task)
+        run.failed_step, run.done = run.execution.failed_step, run.execution.steps
         if self._judge(run, run.task, run.execution):
             run.end(Status.PASSED)
             if timed:

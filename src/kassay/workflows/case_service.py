@@ -5,9 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from kassay.cases.backend import StepRun
+from kassay.cases.journal import Journal
 from kassay.cases.options import Shape
-from kassay.cases.steps import Data
+from kassay.cases.steps import Data, StepRun
 from kassay.devices.base import Device
 from kassay.devices.clock import ProfilerFailed
 from kassay.devices.laps import Lap
@@ -59,10 +59,13 @@ class Service(bench_service.Service):
             return str(error), False
         return "", bool(self._clock.kernel_source)
 
-    def try_variant(self) -> Outcome:
+    def try_variant(self, journal: Journal | None = None) -> Outcome:
         """The verdict alone, with no search for a cause."""
         self._choose_threads(request := Request(index=0))
-        return self._examiner.trial(request).run()
+        self._chain.journal = journal
+        outcome = self._examiner.trial(request).run()
+        self._chain.journal = None
+        return outcome
 
     def save_outputs(self, exact: bool) -> bool:
         """False if the op gave nothing that fits the files."""

@@ -1,15 +1,18 @@
 """The backend `torch`: variants that are Python functions, put to the judge, the locator and the timer."""
 
+import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
-from kassay.cases.backend import Assignment, Backend, Execution, StepRun, Task
+from kassay.cases.backend import Assignment, Backend, Execution, Task
 from kassay.cases.contract import CASE_FILE
+from kassay.cases.journal import Journal
 from kassay.cases.options import CaseMetric
-from kassay.cases.steps import Step, plan_steps
+from kassay.cases.steps import Step, StepRun, blaming, plan_steps
 from kassay.cases.support import Capability
 from kassay.errors import ContractError, UsageError, WorkerLost
 from kassay.judge.cases import Outcome
@@ -81,11 +84,26 @@ class TorchBackend(Backend):
         return ask_worker(self._server, self.assignment, "survey_device")
 
     def execute(self, task: Task) -> Execution:
+        with tempfile.TemporaryDirectory(prefix="kassay-") as scratch:
+            journal = Journal(Path(scratch, "steps"))
+            try:
+                execution = self._execute(task, journal)
+            except ContractError:
+                done, unfinished = journal.read()
+                if unfinished is None:
+                    raise
+                with blaming(unfinished, done):
+                    raise
+            done, unfinished = journal.read()
+        steps = (replace(timed, outputs=each.outputs) for timed, each in zip(execution.steps, done, strict=False))
+        return replace(execution, steps=tuple(steps) or done, failed_step=unfinished)
+
+    def _execute(self, task: Task, journal: Journal) -> Execution:
         with self._examiner(task) as examiner:
             outline = examiner.outline()
             execution = Execution(platform=outline.platform, not_checked=outline.not_checked)
             try:
-                outcome: Outcome = examiner.call_ranks("try_variant")[0]
+                outcome: Outcome = examiner.call_ranks("try_variant", journal)[0]
                 execution = replace(
                     execution, findings=outcome.findings, not_checked=(*outline.not_checked, *outcome.not_checked)
                 )
