@@ -1,7 +1,9 @@
 import json
 import os
+import shutil
 import sys
 from importlib.metadata import entry_points
+from pathlib import Path
 
 import pytest
 
@@ -9,6 +11,7 @@ from kassay.cases.options import CaseMetric, Mode
 from kassay.workflows.doctor import try_backend
 from kassay_ascend import cann
 
+MOCK = Path(__file__).with_name("mock")
 pytestmark = pytest.mark.codegen
 PROFILED = {"mode": Mode.PERFORMANCE, "metric": CaseMetric.KERNEL_DURATION, "warmup": 1, "repeat": 3}
 
@@ -21,7 +24,6 @@ def test_both_abis_and_aclnn_pass_with_two_kernels_fewer(case, ledger, shape):
         assert (report["executed_on"], report["hardware_pass"]) == ("mock", False)
         assert report["performance"]["actual"]["timing_source"] == "mock_msprof"
     assert [step["actual_abi"] for step in unfused["steps"]] == ["AutofuseLaunch", "AutofuseLaunch", "AutofuseLaunchV2"]
-    assert [step["abi_metadata"]["tiling_arguments"] for step in unfused["steps"]] == [6, 6, 4]
     # Neither the warm-up's 900 us nor the helper task that lies inside each launch.
     assert fused["performance"]["actual"]["samples"] == [12.5, 13.5, 14.5]
     assert aclnn["performance"]["actual"]["samples"] == [37.5, 40.5, 43.5]
@@ -74,6 +76,55 @@ def test_faulty_generated_code_is_never_launched(case, ledger, addition, code):
     assert (case.run("fused")[0]["error_code"], case.exit_code, ledger()[2]) == (code, 4, 0)
 
 
+@pytest.mark.parametrize(
+    ("formula", "code", "states"),
+    [
+        ("not C", "jit_failed", ["not_run", "failed", "not_run"]),
+        ("*(volatile char *)0", "runner_failed", ["completed", "failed", "not_run"]),
+        ("(out[work->count + 99] = 1, a[i] || b[i])", "unsafe_kernel", ["completed", "failed", "completed"]),
+    ],
+)
+def test_the_step_that_failed_is_marked(case, formula, code, states):
+    script = case.folder / "step_or.py"
+    script.write_text(script.read_text().replace("a[i] || b[i]", formula))
+    (report,) = case.run("unfused")
+    assert (report["step"], report["steps"][1]["error_code"]) == (1, code)
+    assert [step["stage_status"] for step in report["steps"]] == states
+
+
+def test_a_tiling_function_that_is_declared_to_have_six_arguments_is_given_the_shape(case):
+    with (case.folder / "fused_legacy.py").open("a") as script:
+        script.write("open('abi_metadata.json', 'w').write('{\"tiling_arguments\": 6}')")
+    (report,) = case.run("fused_legacy")
+    assert (report["stage_status"], report["abi_metadata"]["tiling_arguments"]) == ("passed", 6)
+
+
+def test_a_relative_pythonpath_finds_the_same_autofuse(case, monkeypatch, tmp_path):
+    shutil.copytree(MOCK, tmp_path / "build")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", "build", prepend=os.pathsep)
+    assert case.run("fused")[0]["autofuse"]["path"] == str(tmp_path.resolve() / "build/autofuse/pyautofuse.py")
+
+
+@pytest.mark.parametrize(("msprof", "fault"), [(None, ""), ("/bin/false", ""), (MOCK / "msprof", "analysis")])
+def test_either_exporter_gives_the_device_time(case, mock_toolkit, monkeypatch, tmp_path, msprof, fault):
+    shutil.copytree(mock_toolkit / "lib64", tmp_path / "cann/lib64")
+    shutil.copytree(MOCK / "msinterface", tmp_path / "cann/tools/profiler/profiler_tool/analysis/msinterface")
+    monkeypatch.setenv("ASCEND_HOME_PATH", str(tmp_path / "cann"))
+    monkeypatch.setenv("PYTHONPATH", os.environ["PYTHONPATH"].replace(str(MOCK), str(tmp_path)))
+    monkeypatch.setenv("MOCK_FAULT", fault)
+    monkeypatch.setattr(cann, "find_profiler", lambda *_: msprof)
+    assert case.run("unfused_aclnn", **PROFILED)[0]["performance"]["actual"]["samples"] == [37.5, 40.5, 43.5]
+
+
+def test_the_profile_may_say_where_sqlite_is(monkeypatch, tmp_path):
+    (tmp_path / "lib64").mkdir()
+    (tmp_path / "lib64" / "libsqlite3.so.0").touch()
+    monkeypatch.delenv(cann.SQLITE, raising=False)
+    monkeypatch.setenv("MY_SQLITE", str(tmp_path))
+    assert cann.sqlite_folders("MY_SQLITE") == cann.sqlite_folders(str(tmp_path)) == [tmp_path / "lib64"]
+
+
 def test_an_unknown_aclnn_op_is_named_by_its_path(case):
     case.contract["variants"]["unfused_aclnn"]["steps"][1]["aclnn"] = "Or"
     (report,) = case.run("unfused_aclnn")
@@ -118,7 +169,7 @@ def test_the_users_jit_runner_and_sqlite_are_used(case, monkeypatch, tmp_path):
     (tmp_path / "libsqlite3.so").touch()
     monkeypatch.setenv("MOCK_FAULT", "sqlite")
     monkeypatch.setenv("DEVICE_VALIDATION_SQLITE_LIB_PATH", str(tmp_path))
-    assert case.run("fused", **PROFILED)[0]["performance"]["status"] == "measured"
+    assert case.run("fused_legacy", **PROFILED)[0]["performance"]["status"] == "measured"
     assert {"jit.ran", "runner.ran"} <= set(os.listdir(tmp_path))
 
 

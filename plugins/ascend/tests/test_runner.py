@@ -83,6 +83,29 @@ def test_with_no_cann_the_runtime_is_unavailable(sound, monkeypatch, tmp_path):
 @pytest.mark.parametrize(
     ("change", "code"),
     [
+        ({"abi_metadata": {}, "launch_abi": "", "profile_dir": ""}, ""),
+        ({"tensor_specs": [{"dtype": "float16", "shape": [2, 3], "dynamic": True, "file": "x"}]}, ""),
+        ({"tensor_specs": []}, "input_specs"),
+        ({"tensor_files": ["another"]}, "input_specs"),
+        ({"selected_shape": [3, 2]}, "selected_shape"),
+        ({"output_count": 2}, "output_count"),
+        ({"launch_abi": "AutofuseLaunch"}, "abi_metadata"),
+    ],
+)
+def test_a_written_request_is_read_back_unless_its_fields_disagree(sound, tmp_path, change, code):
+    request = Request.read(path := command_for(sound, tmp_path)[-1])
+    request.write(path)
+    path.write_text(json.dumps(json.loads(path.read_text()) | change), "utf-8-sig")
+    try:
+        assert (Request.read(path), code) == (request, "")
+    except RunnerError as error:
+        assert error.code == code
+
+
+@pytest.mark.host
+@pytest.mark.parametrize(
+    ("change", "code"),
+    [
         ({"shape": [2, 0]}, "selected_shape"),
         ({"inputs": [tensor("absent", "float16")]}, "input_specs"),
         ({"inputs": []}, "input_count"),

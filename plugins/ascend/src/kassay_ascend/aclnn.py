@@ -15,7 +15,7 @@ _CODE = "aclnn_failed"
 
 def works_in_place(request: Request) -> bool:
     """Then the output's memory must start as a copy of the first input."""
-    return request.aclnn_op is not None and request.aclnn_op.startswith("MaskedFill")
+    return request.aclnn_op.startswith("MaskedFill")
 
 
 def aclnn_launcher(
@@ -38,7 +38,7 @@ def aclnn_launcher(
 
 
 def _operands(card: Card, request: Request, inputs: Sequence[int], output: int, stack: ExitStack) -> list[int]:
-    acl, result = card.acl, request.outputs[0]
+    acl, result = card.acl, request.output_specs[0]
 
     def tensor(address: int, dtype: str, shape: Sequence[int]) -> int:
         rank = len(shape)
@@ -50,9 +50,9 @@ def _operands(card: Card, request: Request, inputs: Sequence[int], output: int, 
         return made
 
     if not works_in_place(request):
-        given = [tensor(address, each.dtype, each.shape) for address, each in zip(inputs, request.inputs, strict=True)]
+        given = [tensor(address, x.dtype, x.shape) for address, x in zip(inputs, request.tensor_specs, strict=True)]
         return [*given, tensor(output, "bool", result.shape)]
-    _, mask, value = request.inputs
+    _, mask, value = request.input_tensors
     operands = [tensor(output, result.dtype, result.shape), tensor(inputs[1], "bool", mask.shape)]
     # Either way, only the first element of the value counts.
     if request.aclnn_op == "MaskedFillTensor":

@@ -1,6 +1,7 @@
 """Make a step's module: its codegen script, then the JIT."""
 
 import os
+import shlex
 import shutil
 import sys
 import tempfile
@@ -13,7 +14,7 @@ from kassay_ascend.jit import SOURCES
 from kassay_ascend.processes import run_logged
 from kassay_ascend.request import V2, Abi
 from kassay_ascend.settings import Code
-from kassay_ascend.signatures import module_abi
+from kassay_ascend.signatures import bind_shape, module_abi
 
 JIT = "AUTOFUSE_DEVICE_JIT"
 MODULE = "kernel_module.so"
@@ -23,11 +24,16 @@ _WHICH_BUILD = "import pathlib, autofuse.pyautofuse as m; pathlib.Path('origin')
 
 def program_in(variable: str) -> list[str] | None:
     """The command that an environment variable names, or None if it is not set. It is empty if that cannot run."""
-    if not (name := os.environ.get(variable)):
+    if not (text := os.environ.get(variable)):
         return None
+    try:
+        name, *words = [text] if os.path.exists(text) else shlex.split(text)
+    except ValueError:
+        return []
+    words = [os.path.abspath(word) if os.path.exists(word) else word for word in words]
     if (found := shutil.which(name)) is not None:
-        return [os.path.abspath(found)]
-    return [sys.executable, os.path.abspath(name)] if name.endswith(".py") and os.path.isfile(name) else []
+        return [os.path.abspath(found), *words]
+    return [sys.executable, os.path.abspath(name), *words] if name.endswith(".py") and os.path.isfile(name) else []
 
 
 def autofuse_build(environment: Mapping[str, str]) -> dict[str, str | None]:
@@ -56,7 +62,9 @@ def build(assignment: Assignment, task: Task, step: Step, code: Code, environmen
     if trouble:
         raise ContractError("codegen_failed", f"{code.script} {trouble}", "codegen")
     own = program_in(JIT)
-    abi = module_abi(folder, step, task.abi or V2, chip.profile.abis, forwards_tiling=own is not None)
+    abi = module_abi(folder, step, task.abi or V2, chip.profile.abis, adapts_tiling=own is not None)
+    if abi.tiling_arguments == 4:
+        bind_shape(folder, shape)
     command = [*(own or [sys.executable, "-m", "kassay_ascend.jit"]), *shared]
     command += ["--codegen-dir", folder, "--output", folder / MODULE, "--graph-name", code.graph]
     trouble = run_logged(command, folder / "jit.log", min(_JIT_SECONDS, limit), environment)

@@ -11,7 +11,7 @@ from pathlib import Path
 from kassay_ascend.acl import Acl, Card
 from kassay_ascend.aclnn import aclnn_launcher, works_in_place
 from kassay_ascend.kernel_module import module_launcher
-from kassay_ascend.request import FAILED, Request, Response, RunnerError
+from kassay_ascend.request import BACKEND, FAILED, Request, Response, RunnerError
 
 _BAND_BYTES = 512
 _BLOCK_BYTES = 32
@@ -40,19 +40,19 @@ class _Output:
 
 
 def execute(request: Request, response: Response) -> None:
-    for each in request.outputs:
+    for each in request.output_tensors:
         each.file.unlink(missing_ok=True)
         each.last_file.unlink(missing_ok=True)
     acl = Acl()
     with ExitStack() as stack:
         card = Card(acl, request.device, stack)
         response.executed_on, response.soc_name = "hardware" if acl.is_hardware else "mock", card.soc_name
-        values = [each.file.read_bytes() for each in request.inputs]
+        values = [each.read_bytes() for each in request.inputs]
         inputs = [card.allocate(len(each), stack) or 0 for each in values]
         start = values[0] if works_in_place(request) else None
-        outputs = [_Output(card, each.nbytes, start, stack) for each in request.outputs]
+        outputs = [_Output(card, each.nbytes, start, stack) for each in request.output_tensors]
         addresses = [each.address for each in outputs]
-        if request.aclnn_op is None:
+        if request.module:
             launch = module_launcher(card, request, inputs, addresses, stack, response)
         else:
             launch = aclnn_launcher(card, request, inputs, addresses, stack)
@@ -67,21 +67,23 @@ def execute(request: Request, response: Response) -> None:
 
         first = last = checked_launch()
         if request.repeat:
-            response.samples_us = [_timed(launch) for _ in range(request.warmup + request.repeat)][request.warmup :]
-            if request.profile_dir is not None:
-                response.profiler_error = _profile(card, request.profile_dir, launch, request.warmup + request.repeat)
+            count = request.warmup + request.repeat
+            response.performance.actual.samples = [_timed_ms(launch) for _ in range(count)][request.warmup :]
+            if request.profile_dir:
+                response.profiler_error = _profile(card, Path(request.profile_dir), launch, count)
+                response.profiled_launches = count
             last = checked_launch()  # A kernel that stops working after its first launch would look fast.
         response.overrun_outputs = [number for number, output in enumerate(outputs) if output.overrun]
-    for tensor, early, late in zip(request.outputs, first, last, strict=True):
+    for tensor, early, late in zip(request.output_tensors, first, last, strict=True):
         _write_whole(tensor.file, early)
         if late != early:
             _write_whole(tensor.last_file, late)
 
 
-def _timed(launch: Callable[[], None]) -> float:
+def _timed_ms(launch: Callable[[], None]) -> float:
     started = time.perf_counter_ns()
     launch()
-    return (time.perf_counter_ns() - started) / 1000
+    return (time.perf_counter_ns() - started) / 1e6
 
 
 def _profile(card: Card, folder: Path, launch: Callable[[], None], count: int) -> str:
@@ -111,7 +113,7 @@ def main() -> None:
     choice = parser.add_mutually_exclusive_group(required=True)
     choice.add_argument("--request", type=Path, metavar="FILE", help="the request, as JSON")
     choice.add_argument("--probe", action="store_true", help="count the devices, and start no work on them")
-    arguments, response, status = parser.parse_args(), Response(), 0
+    arguments, response, status = parser.parse_args(), Response(stage_status="passed", backend=BACKEND), 0
     faulthandler.enable()
     try:
         if arguments.probe:
@@ -124,6 +126,8 @@ def main() -> None:
         response.error_code, response.reason, status = error.code, str(error), error.exit_code
     except OSError as error:
         response.error_code, response.reason, status = "file_failed", str(error), FAILED
+    if status:
+        response.stage_status = "failed"
     print(f"\n{response.model_dump_json()}", flush=True)
     sys.exit(status)
 

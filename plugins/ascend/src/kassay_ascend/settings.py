@@ -19,6 +19,7 @@ class Tools(Fields):
     toolkit: str = cann.HOME
     """The name of an environment variable."""
     profiler: str = "msprof"
+    sqlite: str | None = None
 
 
 class ChipSettings(Fields):

@@ -2,6 +2,7 @@
    device addresses, and at exit a ledger of leaks and misuses goes to MOCK_LEDGER. */
 #include "mock_acl.h"
 #include <stdio.h>
+#include <sys/stat.h>
 
 #define DEVICE_BIT (1ULL << 62)
 #define INVALID 100000
@@ -98,7 +99,8 @@ int aclrtSynchronizeStream(void *stream) {
 
 int aclprofInit(const char *path, size_t length) {
     MAY_FAIL;
-    return snprintf(profile_path, sizeof profile_path, "%.*s/raw", (int)length, path), held++, 0;
+    snprintf(profile_path, sizeof profile_path - 4, "%.*s/PROF_000001", (int)length, path);
+    return mkdir(profile_path, 0700), strcat(profile_path, "/raw"), held++, 0;
 }
 int aclprofFinalize(void) { return held--, 0; }
 void *aclprofCreateConfig(uint32_t *ids, uint32_t n, int metrics, void *events, uint64_t flags) {

@@ -1,0 +1,1 @@
+ASCEND_PATH = "where a build from source has no CANN"
