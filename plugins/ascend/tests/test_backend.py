@@ -99,6 +99,12 @@ def test_a_tiling_function_that_is_declared_to_have_six_arguments_is_given_the_s
     assert (report["stage_status"], report["abi_metadata"]["tiling_arguments"]) == ("passed", 6)
 
 
+def test_a_graph_name_of_null_is_the_default(case):
+    case.contract["graph_name"] = None
+    (report,) = case.run("fused_legacy")
+    assert Path(report["artifact"], "jit.log").read_text().strip() == "autofuse"
+
+
 def test_a_relative_pythonpath_finds_the_same_autofuse(case, monkeypatch, tmp_path):
     shutil.copytree(MOCK, tmp_path / "build")
     monkeypatch.chdir(tmp_path)

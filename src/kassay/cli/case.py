@@ -33,9 +33,9 @@ def case(
     case: Annotated[Path, Option("--case", metavar="DIR", help="The folder that holds case.json.")],
     backend: Annotated[str | None, Option(metavar="NAME", help="By default, the one that the profile names.")] = None,
     soc_profile: Annotated[
-        str | None, Option(metavar="SOC", help="A soc of the support matrix. cpu, the default, and cuda are built in.")
+        str | None, Option(metavar="SOC", help="By default, the matrix's only soc, or cpu. cpu and cuda are built in.")
     ] = None,
-    profile: Annotated[Path | None, Option(metavar="FILE", help="The profile of any other chip.")] = None,
+    profile: Annotated[Path | None, Option(metavar="FILE", help="Another chip's profile, or its folder.")] = None,
     device: Annotated[int, Option(metavar="INDEX", help="Which card.")] = _DEFAULTS.device,
     mode: Annotated[Mode, Option(help="run checks, and times where the case supports that.")] = _DEFAULTS.mode,
     variant: Annotated[

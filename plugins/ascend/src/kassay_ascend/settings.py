@@ -61,6 +61,6 @@ def variant_codes(assignment: Assignment, variant: str) -> list[Code] | None:
         if code.aclnn is None and not (assignment.options.case / script).is_file():
             key = "script" if code.script else "codegen_entry"
             raise ContractError(_INVALID, f"{CASE_FILE}: {where}.{key} names {script}, which does not exist.")
-        graph = code.graph or (contract.model_extra or {}).get("graph_name", "autofuse")
+        graph = code.graph or (contract.model_extra or {}).get("graph_name") or "autofuse"
         codes.append(code.model_copy(update={"script": script, "graph": graph}))
     return codes
