@@ -54,6 +54,60 @@ class Edit:
     new: str
 
 
+@dataclass(frozen=True)
+class Excerpt:
+    """Adjacent lines of a file, as they were when a result was written."""
+
+    file: str
+    first: int
+    lines: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tiling:
+    """Which parts of a result a kernel stored together."""
+
+    shape: tuple[int, ...]
+    line: SourceLine
+    """The tile and the line of the store that wrote most."""
+    borders: tuple[str, ...]
+    """For each cell of the heat map: 1 if another tile lies to its left, plus 2 if another lies above it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class HeatMap:
+    """Where a result is off. Its last axis runs across, and the others down. A cell has the worst of its elements."""
+
+    name: str
+    shape: tuple[int, ...]
+    unit: str
+    pool: tuple[int, int]
+    """The rows and the columns of elements in a cell."""
+    cells: tuple[str, ...]
+    """`.` for no error, `a` to `f` for an allowed one, `A` to `F` for a wrong one, `!` for a stray NaN or infinity."""
+    allowed_range: tuple[float, float] | None
+    wrong_range: tuple[float, float] | None
+    """The errors that each run of letters spans, in equal steps of their logarithm."""
+    wrong_elements: int
+    worst: tuple[int, ...]
+    """The index of an element."""
+    tiling: Tiling | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class OpError:
+    """How far off one op of the custom side is."""
+
+    line: SourceLine
+    name: str
+    state: str
+    """`right`, `wrong`, `scaled` (the golden's values but for a factor) or `unpaired` (no sign either way)."""
+    error: float | None
+    """None if it is not finite."""
+    unit: str
+    """`share`, of its values that the golden lacks; or `yardsticks`, of the result if only this op rounds."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Finding:
     """One cause and its evidence. A note is a finding whose verdict is `passed`."""
@@ -70,6 +124,9 @@ class Finding:
     """Further cases that show the same cause."""
     repeat: str = ""
     """A shell command that shows it again."""
+    heat_map: HeatMap | None = field(default=None, compare=False, repr=False)
+    op_errors: tuple[OpError, ...] = field(default=(), compare=False, repr=False)
+    """In the order of the ops."""
 
 
 def gravest(verdicts: Iterable[Verdict]) -> Verdict:
@@ -131,6 +188,8 @@ class Result:
     strict: bool = False
     checkpoints: tuple[Checkpoint, ...] = ()
     """In the order in which they were tried."""
+    sources: tuple[Excerpt, ...] | None = None
+    """The code round the lines that it names. None until it is written, since the files still hold that."""
 
     @property
     def verdict(self) -> Verdict:

@@ -8,9 +8,10 @@ import typer
 from rich.console import Console
 from typer import Argument, Option
 
+from kassay.cli.outputs import reserve
 from kassay.errors import UsageError
 from kassay.render.changes import changes_as_json, render_changes
-from kassay.render.json_file import make_way, write_document
+from kassay.render.json_file import write_document
 from kassay.timing.figures import Metric
 
 
@@ -29,10 +30,7 @@ def compare(
     from kassay.workflows.compare import compare_results
     from kassay.workflows.saved import read_result
 
-    if json is not None:
-        if json.resolve() in (before.resolve(), after.resolve()):
-            raise UsageError(f"--json {json} would overwrite a result that is being compared.")
-        make_way(json)
+    reserve({"--json": json}, [before, after], "a result that is being compared")
     if not 0 <= threshold < math.inf:
         raise UsageError(f"--threshold must be a finite percentage, 0 or more, not {threshold:g}.")
     comparison = compare_results(read_result(before), read_result(after), threshold / 100, clock)

@@ -3,16 +3,14 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
 from rich.console import Console
 from typer import Argument, Option
 
 from kassay.cli import flags
+from kassay.cli.outputs import Outputs
 from kassay.errors import UsageError
-from kassay.render.json_file import make_way, write_json
 from kassay.render.progress import showing_progress
 from kassay.render.terminal import render
-from kassay.results import Finding, Result, Verdict
 from kassay.workflows.options import CheckOptions
 
 _DEFAULTS = CheckOptions()
@@ -27,6 +25,8 @@ def equiv(
     device: Annotated[str, Option(metavar="auto|cpu|cuda", help="Where fpsan runs. On cuda it is Triton's.")] = "cpu",
     target: flags.Target = _DEFAULTS.target,
     json: flags.Json = None,
+    html: flags.Html = None,
+    junit: flags.Junit = None,
     seed: flags.Seed = _DEFAULTS.seed,
     timeout: flags.Timeout = _DEFAULTS.timeout,
     only: flags.Only = None,
@@ -39,11 +39,7 @@ def equiv(
     from kassay.workflows.equiv_payloads import equiv_on_payloads
 
     paths = [first] if second is None else [first, second]
-    if json is not None:
-        if json.resolve() in (path.resolve() for path in paths):
-            raise UsageError(f"--json {json} would overwrite an operator file.")
-        make_way(json)
-    try:
+    with Outputs(paths, seed=seed, json=json, html=html, junit=junit) as outputs:
         if arithmetic not in ("wide", "fpsan"):
             raise UsageError(f"--arithmetic cannot be {arithmetic!r}. Choose wide or fpsan.")
         if arithmetic == "wide" and device not in ("auto", "cpu"):
@@ -51,12 +47,4 @@ def equiv(
         options = CheckOptions(device=device, target=target, seed=seed, timeout=timeout, only=tuple(only or ()))
         with showing_progress(Console(stderr=True)) as progress:
             result = (equiv_files if arithmetic == "wide" else equiv_on_payloads)(paths, options, progress=progress)
-    except UsageError as error:
-        if json is not None:
-            finding = Finding(kind="invalid", verdict=Verdict.ERROR, message=str(error))
-            write_json(Result(operator=first.stem, platform=None, seed=seed, findings=(finding,)), json)
-        raise
-    if json is not None:
-        write_json(result, json)
-    Console().print(render(result, ANSWERS), soft_wrap=True)
-    raise typer.Exit(result.exit_code)
+        outputs.finish(result, render(result, ANSWERS), ANSWERS)

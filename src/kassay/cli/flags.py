@@ -9,6 +9,8 @@ OperatorFile = Annotated[Path, Argument(metavar="FILE", help="The operator file.
 Device = Annotated[str, Option(metavar="auto|cpu|cuda", help="Where to run. cpu is the engine.")]
 Target = Annotated[str, Option(metavar="GPU", help="The GPU that the engine pretends to be.")]
 Json = Annotated[Path | None, Option(metavar="PATH", help="Also write the result as JSON.")]
+Html = Annotated[Path | None, Option(metavar="PATH", help="Also write a report: one HTML file that works offline.")]
+Junit = Annotated[Path | None, Option(metavar="PATH", help="Also write the result as JUnit XML, for CI.")]
 Seed = Annotated[int, Option(help="The seed of the random inputs.")]
 Timeout = Annotated[float, Option(metavar="SECONDS", help="The time limit for each run of a side in a case.")]
 Atol = Annotated[float | None, Option(help="An absolute tolerance, in place of the calibrated rule.")]

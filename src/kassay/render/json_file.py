@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from kassay.errors import UsageError
+from kassay.render.excerpts import with_sources
 from kassay.results import Result
 
 SCHEMA_VERSION = 1
 
 
 def as_json(result: Result) -> dict[str, Any]:
-    fields = asdict(result)
+    fields = asdict(with_sources(result))
     platform = fields.pop("platform") or dict.fromkeys(("executed_on", "device", "target", "versions"))
     return {"schema_version": SCHEMA_VERSION, "verdict": result.verdict, **platform, **fields}
 

@@ -1,9 +1,12 @@
 """Columns of figures, and their units. A table is never cut to the terminal's width, since no figure may be lost."""
 
+import re
 from collections.abc import Mapping, Sequence
 
 from rich.cells import cell_len
 from rich.text import Text
+
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
 def table(heading: Sequence[str], rows: Sequence[Sequence[str | Text]], *, words: Sequence[int] = (0,)) -> list[Text]:
@@ -25,6 +28,11 @@ def table(heading: Sequence[str], rows: Sequence[Sequence[str | Text]], *, words
 def plain(words: str, style: str = "") -> Text:
     """The user's words are never markup, and never control the terminal."""
     return Text("".join(each if each.isprintable() else ascii(each)[1:-1] for each in words), style)
+
+
+def visible(words: str) -> str:
+    """With escapes for the characters that steer a terminal, reorder text, or cannot stand in XML. Lines stay."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], words)
 
 
 def case_name(labels: Mapping[str, object]) -> str:

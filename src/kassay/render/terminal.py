@@ -1,15 +1,15 @@
 """A result as text for a person, with the verdict first."""
 
-import linecache
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from rich.cells import cell_len
 from rich.text import Text
 
-from kassay.results import Finding, Result, Verdict
+from kassay.render.excerpts import text_at
+from kassay.render.tables import visible
+from kassay.results import Excerpt, Finding, Result, Verdict
 
 _STYLES = {
     Verdict.PASSED: "bold green",
@@ -19,7 +19,6 @@ _STYLES = {
     Verdict.WRONG: "bold red",
     Verdict.UNSAFE: "bold red",
 }
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _SHOWN_SUSPECTS = 3
 _WIDEST_SOURCE = 72
 _SHOWN_CASES = 4
@@ -29,19 +28,19 @@ _SHOWN_NOTES = 4
 def render(result: Result, words: Mapping[Verdict, str] | None = None) -> Text:
     """`.plain` is the same without colour. `words` are a command's own names for the verdicts."""
     faults = [finding for finding in result.findings if finding.verdict is not Verdict.PASSED]
-    heading = [result.operator, _labels(faults[0].case) if faults else _tally(result), _platform(result)]
+    heading = [result.operator, _labels(faults[0].case) if faults else tally(result), _platform(result)]
     lines = [_heading(result.verdict, heading, words)]
     for position, finding in enumerate(faults):
         if position:
             lines += [Text(), _heading(finding.verdict, [_labels(finding.case)], words)]
-        lines += render_finding(finding)
+        lines += render_finding(finding, result.sources)
     notes = result.findings[len(faults) :]
     shown = () if result.exit_code else notes[:_SHOWN_NOTES]
     for note in shown:
         lines += [Text()] * (len(lines) > 1)
-        first, *rest = render_finding(replace(note, suspects=note.suspects[:2]))
+        first, *rest = render_finding(replace(note, suspects=note.suspects[:2]), result.sources)
         lines += [Text.assemble(("Note: ", "bold"), first), *rest]
-    footer = [f"Ran {_tally(result)}."] if faults and result.cases else []
+    footer = [f"Ran {tally(result)}."] if faults and result.cases else []
     if len(shown) < len(notes):
         footer.append(f"Notes that are only in --json: {len(notes) - len(shown)}.")
     if result.not_checked and not result.exit_code:
@@ -50,9 +49,10 @@ def render(result: Result, words: Mapping[Verdict, str] | None = None) -> Text:
     return Text("\n").join(lines)
 
 
-def render_finding(finding: Finding) -> list[Text]:
+def render_finding(finding: Finding, excerpts: Sequence[Excerpt] | None = None) -> list[Text]:
+    """With no `excerpts`, the source is read from its files."""
     lines = [_text(finding.message)]
-    lines += _listing(finding)
+    lines += _listing(finding, excerpts)
     if (edit := finding.edit) is not None:
         lines.append(_text(f"This edit to line {edit.line.line} cures every case that was tried:"))
         lines += [_text(f"  - {edit.old.strip()}", "red"), _text(f"  + {edit.new.strip()}", "green")]
@@ -65,13 +65,13 @@ def render_finding(finding: Finding) -> list[Text]:
     return lines
 
 
-def _listing(finding: Finding) -> Iterator[Text]:
+def _listing(finding: Finding, excerpts: Sequence[Excerpt] | None) -> Iterator[Text]:
     """The suspects and the lines with remarks, in the order of the source."""
     suspects, remarks = finding.suspects[:_SHOWN_SUSPECTS], {each.line: each.text for each in finding.remarks}
     shown = {*suspects, *remarks}
     if len(shown) == 1 and finding.verdict is not Verdict.PASSED:
         shown |= {replace(line, line=line.line + step) for line in shown for step in (-1, 1)}
-    sources = {line: linecache.getline(line.file, line.line).rstrip()[:300] for line in sorted(shown)}
+    sources = {line: text_at(line, excerpts) for line in sorted(shown)}
     for file in dict.fromkeys(line.file for line in (*suspects, *remarks)):
         here = {line: text for line, text in sources.items() if line.file == file and (text or line in suspects)}
         width = min(max((cell_len(here.get(line, "")) for line in remarks), default=0), _WIDEST_SOURCE)
@@ -94,7 +94,7 @@ def _labels(labels: Mapping[str, object]) -> str:
     return " ".join(f"{name}={value}" for name, value in labels.items()).replace("\n", "\\n")
 
 
-def _tally(result: Result) -> str:
+def tally(result: Result) -> str:
     parts = []
     for generated, word in ((False, "declared"), (True, "generated")):
         cases = [case for case in result.cases if case.generated is generated]
@@ -113,4 +113,4 @@ def _platform(result: Result) -> str:
 
 def _text(words: str, style: str = "") -> Text:
     """The user's words are never markup, and never control the terminal."""
-    return Text(_CONTROL.sub(lambda match: ascii(match[0])[1:-1], words), style)
+    return Text(visible(words), style)
