@@ -1,4 +1,5 @@
 """`pytest --kassay`: tests written for a GPU run on the CPU engine, and a faulty launch fails its test.
+`pytest --kassay-operators GLOB` makes tests of operator files.
 
 Pytest loads this module on every run, so it imports the rest of kassay only when it has work to do.
 """
@@ -23,15 +24,38 @@ _EXECUTION: "pytest.StashKey[Execution]" = pytest.StashKey()
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("kassay")
     group.addoption("--kassay", action="store_true", help="Pretend a GPU, and run Triton kernels on the CPU engine.")
-    group.addoption("--kassay-target", metavar="GPU", help="The GPU that --kassay pretends, such as sm_80.")
+    group.addoption("--kassay-target", metavar="GPU", help="The GPU to pretend, such as sm_80.")
+    group.addoption(
+        "--kassay-operators",
+        metavar="GLOB",
+        action="append",
+        default=[],
+        help="Operator files, or a folder of them, to check as tests: one for each case.",
+    )
+    group.addoption("--kassay-device", metavar="auto|cpu|cuda", help="Where operator files run. cpu is the engine.")
+    group.addoption("--kassay-seed", type=int, metavar="N", help="The seed of their random inputs.")
+    group.addoption("--kassay-timeout", type=float, metavar="SECONDS", help="The time limit for each run of a side.")
+    group.addoption("--kassay-strict", action="store_true", default=None, help="Fail on a fragile verdict.")
+    parser.addini("kassay_operators", "The default of --kassay-operators, from the root folder.", type="args")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    if config.getoption("kassay_operators") or config.getini("kassay_operators"):
+        from kassay.pytest_operators import Operators
+
+        config.pluginmanager.register(Operators(config), "kassay-operators")
+        return
+    for name in ("device", "seed", "timeout", "strict"):
+        if config.getoption(f"kassay_{name}") is not None:
+            raise pytest.UsageError(f"--kassay-{name} needs --kassay-operators.")
+    if config.getoption("kassay_target") and not config.getoption("kassay"):
+        raise pytest.UsageError("--kassay-target needs --kassay or --kassay-operators.")
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     options = early_config.known_args_namespace
     if not options.kassay:
-        if options.kassay_target:
-            raise pytest.UsageError("--kassay-target needs --kassay.")
         return
     from kassay.errors import UsageError
     from kassay.targets import DEFAULT_TARGET, find_target

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
+from typing import ClassVar
 
 
 class Verdict(StrEnum):
@@ -78,6 +79,8 @@ class Tiling:
 class HeatMap:
     """Where a result is off. Its last axis runs across, and the others down. A cell has the worst of its elements."""
 
+    LEVELS: ClassVar[int] = 6
+
     name: str
     shape: tuple[int, ...]
     unit: str
@@ -87,7 +90,7 @@ class HeatMap:
     """`.` for no error, `a` to `f` for an allowed one, `A` to `F` for a wrong one, `!` for a stray NaN or infinity."""
     allowed_range: tuple[float, float] | None
     wrong_range: tuple[float, float] | None
-    """The errors that each run of letters spans, in equal steps of their logarithm."""
+    """The least and the largest error of such cells. Their letters rise with its logarithm."""
     wrong_elements: int
     worst: tuple[int, ...]
     """The index of an element."""
@@ -103,9 +106,11 @@ class OpError:
     state: str
     """`right`, `wrong`, `scaled` (the golden's values but for a factor) or `unpaired` (no sign either way)."""
     error: float | None
-    """None if it is not finite."""
+    """None if it gives a NaN or an infinity."""
     unit: str
     """`share`, of its values that the golden lacks; or `yardsticks`, of the result if only this op rounds."""
+    limit: float = 0.0
+    """The error that is still right."""
 
 
 @dataclass(frozen=True, kw_only=True)

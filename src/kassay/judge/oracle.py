@@ -97,7 +97,11 @@ class Golden:
 class _Results(dict[str, object]):
     """The output together with gradients and updated inputs, each under the words that name it."""
 
-    def reworded(self, message: str) -> str:
+    def reworded(self, finding: Finding) -> Finding:
+        heat = finding.heat_map and replace(finding.heat_map, name=self._named(finding.heat_map.name))
+        return replace(finding, message=self._named(finding.message), heat_map=heat)
+
+    def _named(self, message: str) -> str:
         for name in self:
             message = message.replace(f"{ROOT}[{name!r}]", name)
         return message
@@ -180,7 +184,7 @@ class Oracle:
         results, _ = self.both_sides(run)
         findings = list(compare(results, self._reference, tolerance=self._rig.tolerance).findings)
         if isinstance(results, _Results):
-            findings = [replace(finding, message=results.reworded(finding.message)) for finding in findings]
+            findings = [results.reworded(finding) for finding in findings]
         if self.survey.empty:
             return [finding for finding in findings if finding.verdict is not Verdict.UNCHECKED]
         if missed and any(finding.verdict is Verdict.WRONG for finding in findings):

@@ -38,6 +38,7 @@ def located(finding: Finding, location: Location | None) -> Finding:
         suspects=_suspects(finding, location),
         remarks=tuple(Remark(line, text) for line, text in sorted(location.remarks.items())),
         edit=location.edit,
+        op_errors=location.op_errors,
     )
 
 

@@ -15,6 +15,7 @@ from kassay.locate.fingerprints import Pool, Reference, among
 from kassay.locate.flow import follow
 from kassay.locate.gaps import Goal
 from kassay.locate.oddities import rank_source
+from kassay.locate.op_errors import op_errors
 from kassay.locate.patching import Patcher
 from kassay.locate.ranking import (
     rank_accesses,
@@ -30,7 +31,7 @@ from kassay.locate.repair import Repair
 from kassay.locate.scores import Scores
 from kassay.locate.sides import Sides
 from kassay.locate.tape import MOST_BYTES, Tape
-from kassay.results import Edit, SourceLine
+from kassay.results import Edit, OpError, SourceLine
 
 NUDGES = (Nudge(draw=1, inputs=2.0**-12), Nudge())
 """The first gives 16-bit inputs all the digits of a float64, so that their sums and products do not match by chance."""
@@ -50,6 +51,7 @@ class Location:
     edit: Edit | None = None
     words: str = ""
     """What to add to the finding's message."""
+    op_errors: tuple[OpError, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,6 +87,7 @@ def locate_formula(
         return False
 
     scores, remarks = Scores(tape), dict[SourceLine, str]()
+    by_op: tuple[OpError, ...] = ()
     if isinstance(seen, CaseFailed):
         rank_accesses(scores, seen.finding.suspects)
     elif tape.is_full or not golden.is_whole:
@@ -96,6 +99,7 @@ def locate_formula(
         rank_constants(scores, pool)
         if any(each.line is not None for each in pool.prints):  # NumPy hides what it computes on the way.
             remarks |= remarks_on(flow, pool)
+            by_op = op_errors(flow)
         if any(not np.isfinite(seen.values[name][wrong]).all() for name, wrong in misses.items()):
             remarks |= first_non_finite(flow, scores)
         if tape.every == 1:  # In a sample, much is missing that the op did.
@@ -125,7 +129,7 @@ def locate_formula(
     ranked = tuple(dict.fromkeys((*cured, *lines[:2], *repair.helped[:1], *lines)))
     remarks = {line: text for line, text in remarks.items() if not (line in cured[:1] and text.startswith("matches"))}
     remarks |= {line: text for line, text in oddities.items() if line in ranked[:3]}
-    return Location(ranked=ranked, cured=cured, remarks=remarks, edit=edit)
+    return Location(ranked=ranked, cured=cured, remarks=remarks, edit=edit, op_errors=by_op)
 
 
 def locate_makers(sides: Sides, message: str) -> tuple[SourceLine, ...]:

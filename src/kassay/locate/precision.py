@@ -1,5 +1,6 @@
 """Name the ops that lose the accuracy: widen half of them, run, and keep halving."""
 
+import math
 import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from kassay.engine.ir import Block, Integer, Kernel, Op, Type, Value
 from kassay.engine.rewriting import Rewriter
 from kassay.judge.oracle import Oracle
 from kassay.judge.outputs import dtype_name
+from kassay.judge.yardstick import LIMIT
 from kassay.locate.equivalence import Nudge, Observation
 from kassay.locate.flow import follow
 from kassay.locate.formula import Location, record
@@ -25,7 +27,7 @@ from kassay.locate.scores import Scores
 from kassay.locate.sides import Sides
 from kassay.locate.tapping import computes, is_float
 from kassay.numerics.formats import FloatFormat
-from kassay.results import SourceLine
+from kassay.results import OpError, SourceLine
 from kassay.tracing.families import is_copy
 from kassay.tracing.ops import CASTS
 from kassay.tracing.wide import Call
@@ -36,6 +38,8 @@ _NOUNS = {
     **dict.fromkeys(("truncf", "fp_to_fp", "sitofp", "uitofp", *CASTS), "cast"),
 }  # fmt: skip
 _NAMED = 4
+_MEASURED = 16
+"""Each costs a run."""
 _CHOSEN_AT = "_kassay_format_chosen_at"
 
 
@@ -191,7 +195,30 @@ def locate_precision(sides: Sides, oracle: Oracle) -> Location | None:
         ranked=tuple(dict.fromkeys((*declared[:1], *(each.line for each in culprits), *overflows, *declared))),
         remarks=remarks,
         words=f"With only {' and '.join(named)} in float64, {left}{fell}.",
+        op_errors=_op_errors(sides, oracle, culprits, ordered),
     )
+
+
+def _op_errors(
+    sides: Sides, oracle: Oracle, culprits: Sequence[Rounding], every: Sequence[Rounding]
+) -> tuple[OpError, ...]:
+    """What each rounding costs when all the others are wide."""
+    errors = []
+    for rounding in sorted(list(dict.fromkeys((*culprits, *every)))[:_MEASURED]):
+        run = sides.launch(_Mixed(set(every) - {rounding}))
+        if (yardsticks := oracle.yardsticks(run)) is None:
+            return ()
+        errors.append(
+            OpError(
+                line=rounding.line,
+                name=str(rounding).removeprefix("the "),
+                state="right" if oracle.accepts(run) else "wrong",
+                error=yardsticks if math.isfinite(yardsticks) else None,
+                unit="yardsticks",
+                limit=LIMIT,
+            )
+        )
+    return tuple(errors)
 
 
 def _overflows(sides: Sides) -> dict[SourceLine, str]:

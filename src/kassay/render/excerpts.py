@@ -1,8 +1,9 @@
 """The source that a result points to, kept with it so that it reads the same anywhere and after any edit."""
 
 import linecache
+import os
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 from typing import TypeVar
@@ -17,7 +18,7 @@ _REACH, _LEAST_REACH = 30, 1
 """The lines kept on each side of a fault, as far as its function goes, and on each side of any line."""
 
 
-def with_sources(result: R, may_read: Callable[[str], bool] = bool) -> R:
+def with_sources(result: R, may_read: Callable[[str], bool] = os.path.isfile) -> R:
     """A result that has its sources stays as it is."""
     if result.sources is not None:
         return result
@@ -60,8 +61,12 @@ def excerpt_at(line: SourceLine, excerpts: Sequence[Excerpt]) -> Excerpt | None:
     return next((x for x in excerpts if x.file == line.file and 0 <= line.line - x.first < len(x.lines)), None)
 
 
+def adjacent(numbers: Iterable[int]) -> Iterator[list[int]]:
+    """The runs of numbers that follow each other."""
+    for _, pairs in groupby(enumerate(sorted(numbers)), lambda pair: pair[1] - pair[0]):
+        yield [number for _, number in pairs]
+
+
 def _excerpts(file: str, numbers: set[int]) -> Iterator[Excerpt]:
-    there = sorted(number for number in numbers if linecache.getline(file, number))
-    for _, pairs in groupby(enumerate(there), lambda pair: pair[1] - pair[0]):
-        run = [number for _, number in pairs]
+    for run in adjacent(number for number in numbers if linecache.getline(file, number)):
         yield Excerpt(file, run[0], tuple(text_at(SourceLine(file, number), None) for number in run))

@@ -76,6 +76,17 @@ def _records_in(path: Path) -> Iterator[Record]:
 
 
 @contextmanager
+def outside_the_program() -> Iterator[None]:
+    """A process that starts in this block does not join the program that this one belongs to."""
+    held = os.environ.pop(_VARIABLE, None)
+    try:
+        yield
+    finally:
+        if held is not None:
+            os.environ[_VARIABLE] = held
+
+
+@contextmanager
 def new_journal(target: Target) -> Iterator[Journal]:
     with tempfile.TemporaryDirectory(prefix="kassay-", ignore_cleanup_errors=True) as folder:
         yield Journal(Path(folder), target)

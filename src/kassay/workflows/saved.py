@@ -1,6 +1,8 @@
 """Read a result that `--json` wrote."""
 
 import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -77,8 +79,12 @@ def _number(text: str) -> float:
 
 
 def read_result(path: Path) -> SavedResult:
+    return checked(read_document(path, _number), path)
+
+
+def read_document(path: Path, parse_float: Callable[[str], float]) -> dict[str, Any]:
     try:
-        data = json.loads(path.read_bytes(), parse_float=_number)
+        data = json.loads(path.read_bytes(), parse_float=parse_float, parse_constant=parse_float)
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
     except (ValueError, RecursionError) as error:
@@ -87,11 +93,21 @@ def read_result(path: Path) -> SavedResult:
         raise UsageError(f"{path} is not a result of kassay: it has no schema_version. Give a file that --json wrote.")
     if (version := data["schema_version"]) != SCHEMA_VERSION:
         raise UsageError(f"{path} has schema_version {version!r}, and this kassay reads {SCHEMA_VERSION}.")
+    return data
+
+
+@contextmanager
+def validating(path: Path) -> Iterator[None]:
     try:
-        result = SavedResult.model_validate(data)
+        yield
     except ValidationError as error:
         first = error.errors()[0]
         raise UsageError(f"{path} is damaged at {'.'.join(map(str, first['loc']))}: {first['msg']}.") from error
+
+
+def checked(data: dict[str, Any], path: Path) -> SavedResult:
+    with validating(path):
+        result = SavedResult.model_validate(data)
     # An absent list would turn the gate off, so it may be absent only from a result that is not of `bench`.
     if ("timings" in data) != ("untimed" in data):
         raise UsageError(f"{path} is damaged: it has only one of timings and untimed.")
