@@ -16,7 +16,6 @@ from kassay.engine.abi import untagged
 from kassay.engine.ir import Kernel, Op, Pointer
 from kassay.engine.rewriting import Rewriter
 from kassay.engine.session import EngineOptions
-from kassay.errors import KassayError
 from kassay.judge.arguments import input_tensors, is_plain
 from kassay.judge.calls import Conditions, prepare
 from kassay.judge.gradients import gradients
@@ -37,7 +36,7 @@ _LAUNCH_SECONDS = 2.0
 def with_tiling(finding: Finding, make_sides: Callable[[], Sides]) -> Finding:
     """It costs one more run of the op. A result that torch code wrote last has no tiles."""
     if (heat := finding.heat_map) is not None and prod(heat.shape) <= _MOST_ELEMENTS:
-        with suppress(KassayError):
+        with suppress(Exception):  # The finding and its lines stand without the borders.
             writers = _Writers()
             tensor = _run(make_sides(), writers).get(heat.name.lower())
             if tensor is not None and is_plain(tensor) and tuple(tensor.shape) == heat.shape:

@@ -1,6 +1,7 @@
 """Read a result that `--json` wrote."""
 
 import json
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -78,13 +79,19 @@ def _number(text: str) -> float:
     return int(number) if (number := float(text)).is_integer() else number
 
 
+def _integer(text: str) -> int:
+    if math.isinf(float(text)):
+        raise ValueError(f"a number has {len(text)} digits")
+    return int(text)
+
+
 def read_result(path: Path) -> SavedResult:
     return checked(read_document(path, _number), path)
 
 
 def read_document(path: Path, parse_float: Callable[[str], float]) -> dict[str, Any]:
     try:
-        data = json.loads(path.read_bytes(), parse_float=parse_float, parse_constant=parse_float)
+        data = json.loads(path.read_bytes(), parse_float=parse_float, parse_constant=parse_float, parse_int=_integer)
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
     except (ValueError, RecursionError) as error:

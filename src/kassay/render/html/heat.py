@@ -92,7 +92,7 @@ def _ticks(size: int, pool: int, cells: int) -> Ticks:
 
 def _caption(heat: HeatMap, has_all_borders: bool) -> Iterator[str]:
     if heat.wrong_elements:
-        yield f"The ring marks the worst element, {list(heat.worst)}."
+        yield f"The ring marks the largest error, at {list(heat.worst)}."
     else:
         yield "No element is past its limit alone, but their RMS error is."
     if heat.pool != (1, 1):

@@ -17,12 +17,13 @@ def errors(ops: Sequence[OpError]) -> Chart:
 def checkpoints(tried: Sequence[Checkpoint]) -> Chart:
     first, last = min(each.position for each in tried), max(each.position for each in tried)
     axis = Axis(first - 0.5, last + 0.5)
+    references = {each.reference for each in tried} - {""}
     rows = [
         Row(
             prefix=f"run {each.run}",
             label=each.name if each.line is None else f"{each.name} · {_place(each.line, tried)}",
             figure=each.state if each.error is None else f"{each.state}, {each.error:.1e}",
-            detail=each.reference and f"against {each.reference}",
+            detail=f"against {each.reference}" if each.reference and len(references) > 1 else "",
             tone=_TONES.get(each.state, "muted"),
             dot=axis.at(each.position),
         )
@@ -32,6 +33,8 @@ def checkpoints(tried: Sequence[Checkpoint]) -> Chart:
         "In the order in which they were tried, each at its place among the kernel's ops. A figure is the largest "
         "difference from the reference, as a share of the reference's largest element."
     )
+    if len(references) == 1:
+        caption += f" The reference is {references.pop()}."
     return Chart(rows=rows, ticks=[(0.0, "earlier ops"), (1.0, "later ops")], caption=caption)
 
 
@@ -39,11 +42,13 @@ def _in_shares(ops: Sequence[OpError]) -> Chart:
     rows = []
     for op in ops:
         words = "gives NaN" if op.error is None else f"{max(op.error, 0.01):.0%} differ"
-        bar = None if op.state != "wrong" else 1.0 if op.error is None else min(max(op.error, 0.01), 1.0)
+        bar = None if op.state != "wrong" or op.error is None else min(max(op.error, 0.01), 1.0)
         rows.append(_row(op, ops, _SHARE_WORDS.get(op.state, words), bar))
     caption = "Both sides ran in float64. A bar is the share of an op's values that the golden never had."
     if any(op.state == "wrong" for op in ops):
-        caption += " The first is at the fault or just after it, though partial sums may differ with no fault."
+        caption += (
+            " The first op in red is at the fault or just after it, though partial sums may differ with no fault."
+        )
     elif all(op.state == "right" for op in ops):
         caption += " There are none, which points to a mask, an address, a bound or a missing step."
     return Chart(rows=rows, ticks=Axis(0, 1).ticks("{:.0%}".format), caption=caption)
