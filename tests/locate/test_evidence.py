@@ -70,6 +70,12 @@ def test_ops_match_up_to_a_wrong_formula():
     assert {y for y, _ in places(finding.heat_map.tiling.borders, "23")} == {1, 2, 3, 4}
 
 
+def test_an_op_that_is_right_in_one_call_and_scaled_in_another_does_not_match(check):
+    source = "golden = lambda x: (x.exp() * 2, x.sin() * 2)\nscale = lambda x, s: x * s\n"
+    finding = check(source, "custom_op = lambda x: tuple(map(scale, (x.exp(), x.sin()), (2.0, 3.0)))").findings[0]
+    assert {each.name: each.state for each in finding.op_errors} == {"exp": "right", "sin": "right", "mul": "scaled"}
+
+
 def test_only_the_narrow_sum_costs_accuracy(check_path):
     finding = check_path(ROOT / "tests/cases/faults/low_precision_accumulator/bad.py").findings[0]
     assert len(finding.op_errors) > 2

@@ -99,7 +99,7 @@ def locate_formula(
         rank_constants(scores, pool)
         if any(each.line is not None for each in pool.prints):  # NumPy hides what it computes on the way.
             remarks |= remarks_on(flow, pool)
-            by_op = op_errors(flow)
+            by_op = op_errors(flow) if any(wrong.any() for wrong in misses.values()) else ()
         if any(not np.isfinite(seen.values[name][wrong]).all() for name, wrong in misses.items()):
             remarks |= first_non_finite(flow, scores)
         if tape.every == 1:  # In a sample, much is missing that the op did.

@@ -30,7 +30,7 @@ def _op_error(line: SourceLine, name: str, group: list[tuple[Site, Evidence]]) -
         return OpError(line=line, name=name, state="wrong", error=None, unit="share")
     if strange:
         state = "wrong"
-    elif any(is_off_by_a_factor(seen) for _, seen in group):
+    elif any(seen.strange or is_off_by_a_factor(seen) for _, seen in group):
         state = "scaled"
     else:
         state = "right" if any(seen.agreed for _, seen in group) else "unpaired"
