@@ -3,19 +3,16 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
 from rich.console import Console
 from typer import Option
 
 from kassay.cli import flags
 from kassay.cli.check import echo, make_folder
+from kassay.cli.outputs import Outputs
 from kassay.cli.ranks import NumCards, count_ranks, leading
-from kassay.errors import UsageError
 from kassay.render.bench import render_bench
 from kassay.render.csv_file import write_csv
-from kassay.render.json_file import make_way, write_json
 from kassay.render.progress import showing_progress
-from kassay.results import Finding, Verdict
 from kassay.timing.figures import BenchResult
 from kassay.timing.protocol import TimingOptions
 from kassay.workflows.bench import SERVICE, bench_file
@@ -43,6 +40,8 @@ def bench(
     device: flags.Device = _DEFAULTS.device,
     target: flags.Target = _DEFAULTS.target,
     json: flags.Json = None,
+    html: flags.Html = None,
+    junit: flags.Junit = None,
     seed: flags.Seed = _DEFAULTS.seed,
     timeout: flags.Timeout = _DEFAULTS.timeout,
     atol: flags.Atol = None,
@@ -57,16 +56,9 @@ def bench(
 
     With no GPU it counts bytes and operations instead of claiming a speed-up. Exit codes are those of check.
     """
-
-    def write(result: BenchResult) -> None:
-        if output is not None:
-            write_csv(result, output)
-        if json is not None:
-            write_json(result, json)
-
     with leading(SERVICE, file, echo if show_output else None) as job:
-        _make_way(file, {"--output": output, "--json": json})
-        try:
+        own = {"--output": (output, write_csv)}
+        with Outputs([file], seed=seed, json=json, html=html, junit=junit, own=own, kind=BenchResult) as outputs:
             timing = TimingOptions(warmups=warmups, runs=runs, max_seconds=max_seconds, cache=cache, baseline=baseline)
             options = CheckOptions(
                 device=device,
@@ -90,21 +82,4 @@ def bench(
                     echo=echo if show_output else None,
                     job=job,
                 )
-        except UsageError as error:
-            finding = Finding(kind="invalid", verdict=Verdict.ERROR, message=str(error))
-            write(BenchResult(operator=file.stem, platform=None, seed=seed, findings=(finding,)))
-            raise
-        write(result)
-        Console().print(render_bench(result), soft_wrap=True)
-        raise typer.Exit(result.exit_code)
-
-
-def _make_way(file: Path, given: dict[str, Path | None]) -> None:
-    paths = {option: path for option, path in given.items() if path is not None}
-    if len({path.resolve() for path in paths.values()}) < len(paths):
-        raise UsageError("--output and --json name the same file.")
-    for option, path in paths.items():
-        if path.resolve() == file.resolve():
-            raise UsageError(f"{option} {path} would overwrite the operator file.")
-    for option, path in paths.items():
-        make_way(path, option)
+            outputs.finish(result, render_bench(result))

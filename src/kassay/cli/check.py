@@ -4,18 +4,16 @@ import sys
 from pathlib import Path
 from typing import Annotated
 
-import typer
 from rich.console import Console
 from typer import Option
 
 from kassay.cli import flags
+from kassay.cli.outputs import Outputs
 from kassay.cli.ranks import NumCards, count_ranks, leading
 from kassay.errors import UsageError
 from kassay.judge.cases import Variation
-from kassay.render.json_file import make_way, write_json
 from kassay.render.progress import showing_progress
 from kassay.render.terminal import render
-from kassay.results import Finding, Result, Verdict
 from kassay.workflows.check import check_file
 from kassay.workflows.isolated import SERVICE
 from kassay.workflows.options import CheckOptions
@@ -29,6 +27,8 @@ def check(
     target: flags.Target = _DEFAULTS.target,
     num_cards: NumCards = None,
     json: flags.Json = None,
+    html: flags.Html = None,
+    junit: flags.Junit = None,
     seed: flags.Seed = _DEFAULTS.seed,
     timeout: flags.Timeout = _DEFAULTS.timeout,
     atol: flags.Atol = None,
@@ -46,12 +46,8 @@ def check(
 
     Exit codes: 0 passed or fragile, 2 invalid file or options, 3 unchecked, 4 error, 5 wrong or unsafe.
     """
-    with leading(SERVICE, file, echo if show_output else None) as job:
-        if json is not None:
-            if json.resolve() == file.resolve():
-                raise UsageError(f"--json {json} would overwrite the operator file.")
-            make_way(json)
-        try:
+    with leading(SERVICE, file, echo if show_output else None) as job:  # noqa: SIM117
+        with Outputs([file], seed=seed, json=json, html=html, junit=junit) as outputs:
             options = CheckOptions(
                 device=device,
                 target=target,
@@ -68,15 +64,7 @@ def check(
             )
             with showing_progress(Console(stderr=True, quiet=show_output)) as progress:
                 result = check_file(file, options, progress=progress, echo=echo if show_output else None, job=job)
-        except UsageError as error:
-            if json is not None:
-                finding = Finding(kind="invalid", verdict=Verdict.ERROR, message=str(error))
-                write_json(Result(operator=file.stem, platform=None, seed=seed, findings=(finding,)), json)
-            raise
-        if json is not None:
-            write_json(result, json)
-        Console().print(render(result), soft_wrap=True)
-        raise typer.Exit(result.exit_code)
+            outputs.finish(result, render(result))
 
 
 def make_folder(path: Path) -> Path:

@@ -8,8 +8,9 @@ import typer
 from rich.console import Console
 from typer import Argument, Option
 
+from kassay.cli.outputs import reserve
 from kassay.errors import UsageError
-from kassay.render.json_file import make_way, write_json
+from kassay.render.json_file import write_json
 from kassay.render.program import render_program
 from kassay.targets import DEFAULT_TARGET, find_target
 from kassay.workflows import execute as workflow
@@ -33,10 +34,7 @@ def execute(
     gpu = find_target(target)
     if timeout is not None and not 0 < timeout < math.inf:
         raise UsageError(f"The timeout must be a finite number of seconds, more than 0, not {timeout:g}.")
-    if json is not None:
-        if json.resolve() == Path(command[0]).resolve():
-            raise UsageError(f"--json {json} would overwrite the script.")
-        make_way(json)
+    reserve({"--json": json}, [Path(command[0])], "the script")
     execution = workflow.execute(command, gpu, timeout=timeout, strict=strict)
     Console(stderr=True).print(render_program(execution, execution.launches), soft_wrap=True)
     if json is not None:

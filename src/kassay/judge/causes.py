@@ -78,7 +78,7 @@ class Inquiry:
             f"NVIDIA GPUs happen to give zeros there, but Triton does not promise it and Ascend does not. "
             f"Add other=0.\nWith poison in those lanes: {faults[0].message}"
         )
-        return Finding(kind="masked-lanes", verdict=Verdict.FRAGILE, message=message, suspects=lines)
+        return replace(faults[0], kind="masked-lanes", verdict=Verdict.FRAGILE, message=message, suspects=lines)
 
     def _tuning(self, run: Run, faults: list[Finding]) -> Finding | None:
         if not run.session.tuned or not self._passes_with(run, tuning_runs=False):
@@ -125,7 +125,7 @@ def _because(
 ) -> Finding:
     worst = max(faults, key=lambda fault: fault.verdict.gravity)
     suspects = tuple(dict.fromkeys((*lines, *worst.suspects)))
-    return Finding(kind=kind, verdict=worst.verdict, message=cause + joint + worst.message, suspects=suspects)
+    return replace(worst, kind=kind, message=cause + joint + worst.message, suspects=suspects)
 
 
 def _listed(lines: Sequence[SourceLine]) -> str:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from kassay.judge.expectations import Assessment, Codes, Floats, numbers, same
+from kassay.judge.heat import heat_map
 from kassay.judge.outputs import Mismatch, as_tensor, leaves, pair
 from kassay.judge.pattern import pattern
 from kassay.judge.reference import Reference
@@ -194,7 +195,10 @@ class _Output:
                 f"{self.path} differs a little from the golden. {evidence}. That may be the golden's own rounding, "
                 f"which cannot be measured in float64 because {why}. Give --atol and --rtol."
             )
-        return Finding(kind=kind, verdict=verdict, message=f"{message}\n{self._pattern()}".rstrip())
+        errors = ratios.each if ratios else (self.given - self.target).double().abs_()
+        unit = "yardsticks" if ratios else "absolute"
+        heat = heat_map(self.path, errors.cpu().numpy(), assessment.wrong.cpu().numpy(), unit)
+        return Finding(kind=kind, verdict=verdict, message=f"{message}\n{self._pattern()}".rstrip(), heat_map=heat)
 
     def _pattern(self) -> str:
         noise = torch.finfo(self.tensor.dtype).eps if self.tensor.is_floating_point() else 0.0

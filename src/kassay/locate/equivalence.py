@@ -5,11 +5,12 @@ from a tie does not, and one that comes from a typed constant moves when that co
 """
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from kassay.errors import CaseFailed
+from kassay.judge.heat import heat_map
 from kassay.judge.pattern import pattern
 from kassay.locate.gaps import Gap, Mask, Movement, Values
 from kassay.numerics.constants import Reading
@@ -91,7 +92,7 @@ def decide(
     for gap in gaps:
         if gap.unlike.any():
             message = f"Only one side is finite in {gap.count(gap.unlike)}: {gap.worst(gap.unlike)}."
-            findings.append(_different("non-finite", message))
+            findings.append(_mapped(_different("non-finite", message), gap, gap.unlike))
     if opaque := ours.opaque | theirs.opaque:
         findings.insert(0, _undecided("opaque-op", f"{', '.join(sorted(opaque))} cannot run in float64."))
     if not any(gap.finite.any() for gap in gaps):
@@ -172,7 +173,7 @@ def _weigh(gap: Gap, inputs: Movement, constants: Movement, narrowness: float, a
     if stands_out and gap.relative(steady) > max(narrowness, allowance * (not gap.whole)):
         shape = pattern(left | gap.unlike, gap.first, gap.second, _CONSTANT_NOISE * gap.relative(steady))
         message = f"A different formula, not rounding: the gap is still {evidence}\n{shape}"
-        return _different("different-formula", message.rstrip())
+        return _mapped(_different("different-formula", message.rstrip()), gap, left | gap.unlike)
     if gap.relative(where) <= narrowness:
         cause = "Some values never reached float64 (from import time, NumPy or torch.tensor), which may explain"
         return _undecided("narrow-values", f"{cause} a gap of {evidence}")
@@ -184,6 +185,12 @@ def _weigh(gap: Gap, inputs: Movement, constants: Movement, narrowness: float, a
 
 def _different(kind: str, message: str) -> Finding:
     return Finding(kind=kind, verdict=Verdict.WRONG, message=message)
+
+
+def _mapped(finding: Finding, gap: Gap, wrong: Mask) -> Finding:
+    return replace(
+        finding, heat_map=heat_map(gap.name, np.where(gap.unlike, np.inf, gap.size), wrong, "absolute, in float64")
+    )
 
 
 def _undecided(kind: str, message: str) -> Finding:

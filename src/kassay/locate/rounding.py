@@ -54,7 +54,8 @@ def _classified(faults: list[Finding], answer: Finding) -> Finding:
     also = [each.message.split(". ")[0] + "." for each in faults[1:]]
     if answer.kind == "different-formula":
         heading, *shape = answer.message.split("\n")
-        return replace(fault, kind=answer.kind, message="\n".join([heading, measured, *shape, *also]))
+        message = "\n".join([heading, measured, *shape, *also])
+        return replace(fault, kind=answer.kind, message=message, heat_map=answer.heat_map)
     if answer.verdict is Verdict.PASSED:
         kind, heading = "precision", "Rounding, not a different formula: in float64 the op agrees with the golden."
     elif answer.kind == "non-finite":

@@ -40,6 +40,8 @@ class Times:
     noise: float
     """The interquartile range over the median."""
     runs: int
+    samples_us: tuple[float, ...] = ()
+    """The runs' times in order of size. Of very many, some at equal steps of rank."""
 
 
 @dataclass(frozen=True, kw_only=True)

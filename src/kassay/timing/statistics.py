@@ -40,7 +40,13 @@ def summarise(times: Sequence[float]) -> Times:
         high_us=high,
         noise=(third - first) / median,
         runs=len(times),
+        samples_us=_thinned(sorted(times)),
     )
+
+
+def _thinned(ordered: Sequence[float], most: int = 100) -> tuple[float, ...]:
+    count = min(len(ordered), most)
+    return tuple(ordered[step * (len(ordered) - 1) // max(count - 1, 1)] for step in range(count))
 
 
 def paired_speedup(baseline: Sequence[float], custom: Sequence[float]) -> Speedup:

@@ -20,6 +20,7 @@ from kassay.locate.patching import Patcher
 from kassay.locate.payload_sides import locate_payloads, observe_payloads, payload_reference
 from kassay.locate.payloads import PayloadObservation
 from kassay.locate.sides import Sides
+from kassay.locate.tiling import with_tiling
 from kassay.results import Finding, Verdict
 from kassay.workflows import file_service
 from kassay.workflows.options import Request
@@ -101,7 +102,8 @@ class Service(file_service.Service):
             if payloads:
                 return [located(finding, locate_payloads(self._sides, theirs, homomorphic_casts=homomorphic_casts()))]
             search = Search(seconds=_SECONDS_FOR_EDITS, on_host=True, patcher=Patcher())
-            return [replace(located(finding, locate_formula(self._sides, theirs.__getitem__, search, ())), edit=None)]
+            finding = located(finding, locate_formula(self._sides, theirs.__getitem__, search, ()))
+            return [with_tiling(replace(finding, edit=None), lambda: self._sides)]
         except CaseFailed as failure:
             return failure.finding
 

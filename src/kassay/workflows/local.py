@@ -29,6 +29,7 @@ from kassay.locate.formula import Search
 from kassay.locate.patching import Patcher
 from kassay.locate.rounding import with_formula
 from kassay.locate.sides import Sides
+from kassay.locate.tiling import with_tiling
 from kassay.operators.model import Operator
 from kassay.results import Finding
 from kassay.workflows.options import CheckOptions, Inquest, Outline, Request, needs_formula, without_line
@@ -139,7 +140,7 @@ class LocalExaminer:
         try:
             # The op runs hundreds of times, and a full collection takes as long as fifty of those runs.
             with without_collection(), redirect_stdout(io.StringIO()):
-                return self._explained(finding, inquest)
+                return with_tiling(self._explained(finding, inquest), lambda: _sides(self.trial(inquest.whole)))
         except Exception as error:  # The verdict stands without its line.
             return without_line(finding, describe(error))
 

@@ -53,7 +53,8 @@ class Locator:
             seconds = 0.0  # No small edit teaches a kernel strides.
         generated = (request,) * (request.variation is not None)
         to_cure = (*generated, *(Request(index=index) for index in self._declared), *self._resized(request.index))
-        explained = self._examiner.explain(finding, Inquest(request=small, seconds=seconds, to_cure=to_cure))
+        inquest = Inquest(request=small, seconds=seconds, to_cure=to_cure, whole=request)
+        explained = self._examiner.explain(finding, inquest)
         if small is not request and small.variation is not None and explained.suspects:
             explained = replace(
                 explained, message=f"{explained.message}\nLocated on the smaller case {small.variation}."

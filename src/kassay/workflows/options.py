@@ -78,6 +78,8 @@ class Inquest:
     """For trying edits."""
     to_cure: tuple[Request, ...]
     """The cases that an edit must cure to be shown."""
+    whole: Request
+    """The finding's own case, of which `request` may be a smaller form."""
 
 
 def needs_formula(request: Request, outcome: Outcome) -> bool:
