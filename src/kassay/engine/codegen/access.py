@@ -16,6 +16,7 @@ from kassay.engine.codegen.tiles import (
     ONE,
     ZERO,
     Buffer,
+    Point,
     Scattered,
     Tile,
     mapped,
@@ -116,7 +117,9 @@ class Access:
         return Window(scattered(copy.patterns), copy.shadows and scattered(copy.shadows), copy)
 
     def reach(self, verb: str, rows: Rows, window: Window) -> Vec | None:
-        """Point a window at the tensor or at its copy. It gives whether it is the copy, or None if it always is."""
+        """Point a window at the tensor or at its copy. It gives whether a transfer is due, or None if one always is."""
+        if verb == "load" and not self.rank and not self._shadowed:
+            return self._read_scalar(window.copy.patterns)
         if not isinstance(window.patterns, Scattered):
             return None
         places = [window.patterns.starts.address, window.copy.patterns.address, self._null, self._null]
@@ -126,12 +129,21 @@ class Access:
         layout = (self.lowering.thread.worker.address, self.size, rows.pointers, 2**self._height, 2**self._width)
         return self.code.call(f"reach_{verb}", I64, *layout, adjacent, *places).eq(0)
 
+    def _read_scalar(self, copy: Buffer) -> Vec:
+        """Kernels load indices and scales one by one, and a call would cost several times as much as this."""
+        point = Point(self.code, ())
+        region, offset = self.lowering.thread.resolve(self._pointers.at(point))
+        fits = (offset >= 0) & (offset + self.size <= region["size"]) & (offset & self.size - 1).eq(0)
+        with self.code.when(direct := fits & region["is_constant"].ne(0), likely=True):
+            copy.put(point, region.pointer("base").at(offset).load(self.kind))
+        return ~direct
+
     @contextmanager
-    def copying(self, is_copy: Vec | None) -> Iterator[None]:
-        if is_copy is None:
+    def copying(self, is_due: Vec | None) -> Iterator[None]:
+        if is_due is None:
             yield
             return
-        with self.code.when(is_copy):
+        with self.code.when(is_due):
             yield
 
     def transfer(self, verb: str, rows: Rows, mask: Vec, copy: Copy) -> None:

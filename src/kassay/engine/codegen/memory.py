@@ -63,9 +63,9 @@ def _store(lowering: Lowering, op: Op, pointers: Tile, value: Tile, mask: Tile |
     access = Access(lowering, op, pointers)
     with lowering.scratch.temporary():
         rows, window = access.rows(), access.window()
-        is_copy, mask = access.reach("store", rows, window), mask and lowering.scratch.straight(access.ordered(mask))
+        is_due, mask = access.reach("store", rows, window), mask and lowering.scratch.straight(access.ordered(mask))
         access.write(window, access.ordered(value), mask)
-        with access.copying(is_copy):
+        with access.copying(is_due):
             access.transfer("store", rows, access.mask_bytes(mask), window.copy)
     access.note_progress(1)
     return []
