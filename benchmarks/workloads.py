@@ -49,9 +49,8 @@ def load(name: str, size: str, dtype: torch.dtype, device: str) -> Loaded:
     return _from_file(next(path for paths in FILES.values() for path in paths if path.stem == name), size, device)
 
 
-def _from_file(path: Path, size: str, device: str) -> Loaded:
-    operator = load_operator_file(path)
-    runtime = RuntimeContext(
+def runtime_on(device: str) -> RuntimeContext:
+    return RuntimeContext(
         rank=0,
         world_size=1,
         local_rank=0,
@@ -60,6 +59,11 @@ def _from_file(path: Path, size: str, device: str) -> Loaded:
         dist=torch.distributed,
         synchronize=lambda: None,
     )
+
+
+def _from_file(path: Path, size: str, device: str) -> Loaded:
+    operator = load_operator_file(path)
+    runtime = runtime_on(device)
     declared = list(operator.make_cases(runtime))
     dimensions = Dimensions.of(Case.of(declared[0]), list(map(Case.of, declared)))
     sizes = {name: dimension.size for name, dimension in dimensions.free.items()}

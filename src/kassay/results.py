@@ -129,6 +129,8 @@ class Finding:
     """Further cases that show the same cause."""
     repeat: str = ""
     """A shell command that shows it again."""
+    subject: str = ""
+    """The result whose dtype is wrong."""
     heat_map: HeatMap | None = field(default=None, compare=False, repr=False)
     op_errors: tuple[OpError, ...] = field(default=(), compare=False, repr=False)
     """In the order of the ops."""

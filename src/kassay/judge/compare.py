@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 import numpy as np
 import torch
@@ -63,7 +63,7 @@ def compare(outputs: object, reference: Reference, *, tolerance: Tolerance | Non
     with untraced():
         for item in pair(outputs, reference.native):
             if isinstance(item, Mismatch):
-                findings.append(Finding(kind=item.kind, verdict=Verdict.WRONG, message=item.message))
+                findings.append(Finding(verdict=Verdict.WRONG, **asdict(item)))
                 continue
             path, leaf = item
             tensor = as_tensor(leaf)

@@ -99,7 +99,9 @@ class _Results(dict[str, object]):
 
     def reworded(self, finding: Finding) -> Finding:
         heat = finding.heat_map and replace(finding.heat_map, name=self._named(finding.heat_map.name))
-        return replace(finding, message=self._named(finding.message), heat_map=heat)
+        return replace(
+            finding, message=self._named(finding.message), subject=self._named(finding.subject), heat_map=heat
+        )
 
     def _named(self, message: str) -> str:
         for name in self:

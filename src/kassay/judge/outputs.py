@@ -49,6 +49,7 @@ class Mismatch:
 
     kind: str
     message: str
+    subject: str = ""
 
 
 def pair(given: object, expected: object, path: str = ROOT) -> Iterator[tuple[str, object] | Mismatch]:
@@ -96,9 +97,8 @@ def _leaf_mismatch(given: Any, expected: Any, path: str) -> Mismatch | None:
         shapes = f"{tuple(given.shape)}, but the golden's has shape {tuple(expected.shape)}"
         return Mismatch("shape", f"{path} has shape {shapes}.")
     if given.dtype != expected.dtype:
-        return Mismatch(
-            "dtype", f"{path} is {dtype_name(given.dtype)}, but the golden's is {dtype_name(expected.dtype)}."
-        )
+        message = f"{path} is {dtype_name(given.dtype)}, but the golden's is {dtype_name(expected.dtype)}."
+        return Mismatch("dtype", message, path)
     if isinstance(given, Tensor) and given.is_meta:
         return Mismatch("tensor-type", f"{path} is on the meta device, so it has no values.")
     return None

@@ -7,7 +7,9 @@ from functools import partial
 from kassay.judge.oracle import Oracle
 from kassay.locate import source
 from kassay.locate.fingerprints import wide_reference
-from kassay.locate.formula import Location, Search, locate_formula, locate_makers
+from kassay.locate.formula import locate_formula
+from kassay.locate.location import Location, Search
+from kassay.locate.makers import locate_makers
 from kassay.locate.precision import locate_precision
 from kassay.locate.sides import Sides
 from kassay.results import Finding, Remark, SourceLine
@@ -18,7 +20,7 @@ _SUSPECTS = 3
 def explain(finding: Finding, sides: Sides, oracle: Callable[[], Oracle], search: Search) -> Finding:
     """`oracle` makes the judge of these inputs in their declared dtypes."""
     if finding.kind == "dtype":
-        return replace(finding, suspects=locate_makers(sides, finding.message)[:_SUSPECTS])
+        return replace(finding, suspects=locate_makers(sides, finding.subject)[:_SUSPECTS])
     location = (
         None
         if finding.kind == "precision"

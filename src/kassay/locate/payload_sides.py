@@ -9,7 +9,7 @@ from kassay.judge.outputs import dtype_name
 from kassay.locate.equivalence import Nudge
 from kassay.locate.fingerprints import Pool, Reference, prints_of
 from kassay.locate.flow import follow
-from kassay.locate.formula import Location
+from kassay.locate.location import Location
 from kassay.locate.payloads import PayloadObservation
 from kassay.locate.ranking import rank_values
 from kassay.locate.recording import Recording
@@ -66,9 +66,9 @@ def locate_payloads(sides: Sides, reference: Reference, *, homomorphic_casts: bo
     }
     pool, scores = Pool(reference, ()), Scores(tape)
     rank_values(scores, flow := follow(tape, wrong, pool))
-    remarks = {line: text.replace("value", "payload") for line, text in remarks_on(flow, pool)}
-    first = tuple(line for line, text in remarks.items() if text.startswith("first"))
-    return Location(ranked=(*first, *scores.lines()), cured=first, remarks=remarks)
+    seen = remarks_on(flow, pool, "payload")
+    remarks = seen.matches | seen.unwritten | seen.first
+    return Location(ranked=(*seen.first, *scores.lines()), cured=tuple(seen.first), remarks=remarks)
 
 
 def _recorded(sides: Sides, golden: bool, homomorphic_casts: bool) -> tuple[Tape, dict[str, Word]]:

@@ -18,11 +18,12 @@ from kassay.judge.outputs import dtype_name
 from kassay.judge.yardstick import LIMIT
 from kassay.locate.equivalence import Nudge, Observation
 from kassay.locate.flow import follow
-from kassay.locate.formula import Location, record
 from kassay.locate.gaps import Goal
+from kassay.locate.location import Location
 from kassay.locate.reading import ReadingMode
 from kassay.locate.recording import Lined, Recording
 from kassay.locate.remarks import first_non_finite
+from kassay.locate.sampling import record
 from kassay.locate.scores import Scores
 from kassay.locate.sides import Sides
 from kassay.locate.tapping import computes, is_float

@@ -15,7 +15,8 @@ from kassay.judge.rig import Rig
 from kassay.locate.equivalence import Nudge, Observation
 from kassay.locate.explanation import located
 from kassay.locate.fingerprints import wide_reference
-from kassay.locate.formula import NUDGES, Search, locate_formula
+from kassay.locate.formula import NUDGES, locate_formula
+from kassay.locate.location import Search
 from kassay.locate.patching import Patcher
 from kassay.locate.payload_sides import locate_payloads, observe_payloads, payload_reference
 from kassay.locate.payloads import PayloadObservation

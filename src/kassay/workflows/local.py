@@ -25,7 +25,7 @@ from kassay.judge.rig import Rig, seed_generators
 from kassay.judge.tampering import TorchFunctions
 from kassay.judge.trial import Trial
 from kassay.locate.explanation import explain
-from kassay.locate.formula import Search
+from kassay.locate.location import Search
 from kassay.locate.patching import Patcher
 from kassay.locate.rounding import with_formula
 from kassay.locate.sides import Sides
