@@ -2,7 +2,6 @@
 
 import difflib
 import re
-import reprlib
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +14,7 @@ TOPICS = {
     "Formulas and rounding": _HERE / "formulas.toml",
     "Safety": _HERE / "safety.toml",
     "Running and timing": _HERE / "running.toml",
+    "Bisecting and sweeping": _HERE / "searches.toml",
     "Tiling plans": _HERE / "plans.toml",
     # By its path, since importing the contracts would load torch.
     "Known mistakes of the contracts": _HERE.with_name("contracts") / "mistakes.toml",
@@ -45,7 +45,7 @@ def all_entries() -> list[Entry]:
 
 def find_entry(name: str) -> Entry:
     """By its name or its title, in any case, and with spaces or underscores for hyphens."""
-    entries, key = all_entries(), _key(name)
+    entries, key = all_entries(), _key(name).removeprefix("matches-")  # As a diagnosis words it.
     known = {_key(entry.title): entry for entry in entries} | {_key(entry.name): entry for entry in entries}
     if key in known:
         return known[key]
@@ -53,7 +53,7 @@ def find_entry(name: str) -> Entry:
     near = [*difflib.get_close_matches(key, known, cutoff=0.8), *holding] or difflib.get_close_matches(key, known)
     names = list(dict.fromkeys(known[each].name for each in near))[:_SUGGESTIONS]
     hint = f" Near names: {', '.join(names)}." if names else ""
-    raise UsageError(f"Nothing is named {reprlib.repr(name)}.{hint} `kassay explain` lists them all.")
+    raise UsageError(f"Nothing is named {name[:80]!r}.{hint} `kassay explain` lists them all.")
 
 
 def _key(name: str) -> str:
