@@ -3,17 +3,14 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
 from rich.console import Console
 from typer import Argument, Option
 
 from kassay.cli import flags
 from kassay.cli.check import echo
-from kassay.errors import UsageError
-from kassay.render.json_file import make_way, write_json
+from kassay.cli.outputs import Outputs
 from kassay.render.progress import showing_progress
 from kassay.render.terminal import render
-from kassay.results import Finding, Result, Verdict
 from kassay.workflows.plan import check_plan_file
 
 
@@ -21,6 +18,8 @@ def plan(
     file: Annotated[Path, Argument(metavar="FILE", help="A Python file that defines make_plan(plan).")],
     profile: Annotated[Path | None, Option(metavar="PATH", help="A chip's profile, in place of PROFILE.")] = None,
     json: flags.Json = None,
+    html: flags.Html = None,
+    junit: flags.Junit = None,
     timeout: Annotated[float, Option(metavar="SECONDS", help="The time limit for each case.")] = 60.0,
     show_output: flags.ShowOutput = False,
 ) -> None:
@@ -28,21 +27,10 @@ def plan(
 
     Exit codes: 0 passed, 2 invalid file or options, 3 unchecked, 4 error or deadlock, 5 wrong or unsafe.
     """
-    if json is not None:
-        if json.resolve() in (path.resolve() for path in (file, profile) if path):
-            raise UsageError(f"--json {json} would overwrite the plan or its profile.")
-        make_way(json)
-    try:
+    inputs = [file] if profile is None else [file, profile]
+    with Outputs(inputs, json=json, html=html, junit=junit, noun="the plan or its profile") as outputs:
         with showing_progress(Console(stderr=True, quiet=show_output)) as progress:
             result = check_plan_file(
                 file, profile=profile, timeout=timeout, progress=progress, echo=echo if show_output else None
             )
-    except UsageError as error:
-        if json is not None:
-            finding = Finding(kind="invalid", verdict=Verdict.ERROR, message=str(error))
-            write_json(Result(operator=file.stem, platform=None, seed=0, findings=(finding,)), json)
-        raise
-    if json is not None:
-        write_json(result, json)
-    Console().print(render(result), soft_wrap=True)
-    raise typer.Exit(result.exit_code)
+        outputs.finish(result, render(result))

@@ -16,7 +16,7 @@ from kassay.cases.steps import Data
 from kassay.cases.tensors import FLAGS, Array, TensorFile, converted, is_float, numpy_dtype
 from kassay.errors import ContractError, UsageError
 from kassay.frames import describe, raised_at
-from kassay.operators.operator_file import import_file
+from kassay.operators.importing import import_file
 
 GENERATOR, REFERENCE = "gen_input.py", "reference.py"
 _STAGE = "prepare"

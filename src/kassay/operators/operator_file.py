@@ -1,16 +1,13 @@
 """Load an operator file: a Python module with `make_cases`, `golden`, and `custom_op` or `build_plan`."""
 
-import importlib.util
-import sys
-import types
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from kassay.errors import KassayError, UsageError
-from kassay.frames import describe, raised_at
+from kassay.errors import UsageError
+from kassay.operators.importing import import_file
 from kassay.operators.model import ArgumentKey, Operator
 from operator_api import Domain, ShmemConfig
 
@@ -19,7 +16,7 @@ _MODULE_NAME = "kassay_operator"
 
 
 def load_operator_file(path: Path) -> Operator:
-    exports = vars(import_file(path))
+    exports = vars(import_file(path, _MODULE_NAME))
 
     def setting(name: str, kind: type, default: object = None) -> Any:
         value = exports.get(name)
@@ -65,35 +62,3 @@ def argument_keys(overwrites: object) -> tuple[ArgumentKey, ...]:
     if not all(type(key) in (int, str) for key in keys):
         raise UsageError(f"OVERWRITES must list inputs by name or position, such as ('x', 2), not {overwrites!r}.")
     return keys
-
-
-def import_file(path: Path, name: str = _MODULE_NAME) -> types.ModuleType:
-    code = _compile(path)
-    _make_importable(path.parent)
-    module = sys.modules[name] = types.ModuleType(name)
-    module.__file__ = str(path)
-    try:
-        exec(code, vars(module))
-    except (Exception, SystemExit) as error:
-        where = next(iter(raised_at(error)), path.name)
-        cause = str(error) if isinstance(error, KassayError) else describe(error)
-        raise UsageError(f"{path.name} cannot be imported. {where} raised {cause}") from error
-    return module
-
-
-def _compile(path: Path) -> types.CodeType:
-    try:
-        return compile(importlib.util.decode_source(path.read_bytes()), path, "exec", dont_inherit=True)
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
-    except (SyntaxError, ValueError) as error:
-        if isinstance(error, SyntaxError) and error.lineno:
-            raise UsageError(f"{path.name}:{error.lineno} has a syntax error.\n{describe(error)}") from error
-        raise UsageError(f"{path.name} is not Python source in UTF-8: {error}. Save it as UTF-8.") from error
-
-
-def _make_importable(folder: Path) -> None:
-    """Let the file import its neighbours, though a select.py or copy.py among them must not hide Python's own."""
-    installed = (index for index, entry in enumerate(sys.path) if entry.endswith(("site-packages", "dist-packages")))
-    sys.path.insert(next(installed, len(sys.path)), str(folder))
-    sys.path.append(str(Path.cwd()))  # For a package that the user is working on.
