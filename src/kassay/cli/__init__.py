@@ -12,6 +12,8 @@ from kassay.cli.check import check
 from kassay.cli.compare import compare
 from kassay.cli.doctor import doctor
 from kassay.cli.equiv import equiv
+from kassay.cli.explain import explain
+from kassay.cli.plan import plan
 from kassay.cli.report import report
 from kassay.errors import UsageError
 
@@ -21,6 +23,8 @@ app.command()(equiv)
 app.command()(bench)
 app.command(cls=CaseCommand)(case)
 app.command()(report)
+app.command()(plan)
+app.command()(explain)
 app.command()(compare)
 app.command()(doctor)
 app.command("exec", context_settings=execute.SETTINGS)(execute.execute)
