@@ -3,6 +3,7 @@
 import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from time import perf_counter_ns  # By name and before any of the user's code, which may replace it.
 from typing import Any
 
@@ -54,6 +55,35 @@ class Clock:
         return []
 
 
+class EventClock(Clock):
+    """Also times a call between two events on the current stream. `module` is such as `torch.cuda`."""
+
+    def __init__(self, module: Any) -> None:
+        super().__init__(module.synchronize)
+        self._module = module
+        start, stop = (module.Event(enable_timing=True) for _ in range(2))
+        # Bound now, since the timed call could replace a method for just long enough.
+        self._start, self._stop, self._wait = start.record, stop.record, stop.synchronize
+        self._elapsed_ms = partial(start.elapsed_time, stop)
+
+    def time(self, call: Callable[[], Any]) -> tuple[Any, Lap]:
+        stream = self._module.current_stream()
+        with without_collection():
+            start = perf_counter_ns()
+            self._start(stream)
+            result = call()
+            self._stop(stream)
+            self._wait()
+            passed = perf_counter_ns()
+            self._synchronize()
+            idle = perf_counter_ns()
+        event_us = self._elapsed_ms() * 1000
+        return result, Lap(wall_us=(idle - start) / 1000, event_us=event_us, overhang_us=(idle - passed) / 1000)
+
+    def parts(self) -> list[tuple[object, str]]:
+        return _event_timers(self._module)
+
+
 @contextmanager
 def without_collection() -> Iterator[None]:
     was_on = gc.isenabled()
@@ -65,8 +95,11 @@ def without_collection() -> Iterator[None]:
             gc.enable()
 
 
+def _event_timers(module: Any) -> list[tuple[object, str]]:
+    events = [(module.Event, name) for name in ("record", "synchronize", "elapsed_time")]
+    return [*events, *((module, name) for name in ("Event", "synchronize", "current_stream"))]
+
+
 def cuda_timers() -> list[tuple[object, str]]:
     """What timing through `torch.cuda` relies on, whether the GPU is real or pretended."""
-    events = [(torch.cuda.Event, name) for name in ("record", "synchronize", "elapsed_time")]
-    calls = [(torch.cuda, name) for name in ("Event", "synchronize", "current_stream")]
-    return [*events, *calls, (torch._C, "_cuda_synchronize"), (torch.profiler, "profile")]
+    return [*_event_timers(torch.cuda), (torch._C, "_cuda_synchronize"), (torch.profiler, "profile")]

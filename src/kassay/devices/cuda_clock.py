@@ -3,49 +3,30 @@
 import ctypes
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property, partial
-from time import perf_counter_ns
+from functools import cached_property
 from typing import Any
 
 import torch
 
-from kassay.devices.clock import Clock, ProfilerFailed, cuda_timers, without_collection
+from kassay.devices.clock import EventClock, ProfilerFailed, cuda_timers
 from kassay.devices.laps import Lap, Memory, busy_time
 
 _CACHES_A_FLUSH = 4
 
 
-class CudaClock(Clock):
+class CudaClock(EventClock):
     wall_source = "the host's clock, until torch.cuda.synchronize returns"
     event_source = "torch.cuda.Event, on the current stream"
     kernel_source = "torch.profiler: the time in which a kernel or a copy ran, on any stream"
 
     def __init__(self, device: torch.device) -> None:
-        super().__init__(torch.cuda.synchronize)
+        super().__init__(torch.cuda)
         self._device = device
-        start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-        # Bound now, since the timed call could replace a method for just long enough.
-        self._start, self._stop, self._wait = start.record, stop.record, stop.synchronize
-        self._elapsed_ms = partial(start.elapsed_time, stop)
         properties = torch.cuda.get_device_properties(device)
         # The rate is in kHz, and data moves on both of its edges.
         bandwidth = properties.memory_clock_rate * 1e3 * 2 * properties.memory_bus_width / 8
         self._cache_bytes = properties.L2_cache_size
         self.memory = Memory(bandwidth, self._cache_bytes)
-
-    def time(self, call: Callable[[], Any]) -> tuple[Any, Lap]:
-        stream = torch.cuda.current_stream()
-        with without_collection():
-            start = perf_counter_ns()
-            self._start(stream)
-            result = call()
-            self._stop(stream)
-            self._wait()
-            passed = perf_counter_ns()
-            self._synchronize()
-            idle = perf_counter_ns()
-        event_us = self._elapsed_ms() * 1000
-        return result, Lap(wall_us=(idle - start) / 1000, event_us=event_us, overhang_us=(idle - passed) / 1000)
 
     def profile(self, call: Callable[[], Any]) -> tuple[Any, Lap]:
         """One profile for each call, so that no record is told from a flush's or another call's by its name."""

@@ -5,11 +5,9 @@ import os
 import re
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from functools import partial
 from pathlib import Path
-from time import perf_counter_ns
 from typing import Any
 
 import torch
@@ -18,15 +16,18 @@ from kassay.plugin.devices import (
     Clock,
     Device,
     EngineOptions,
+    EventClock,
     Lap,
     Platform,
     ProfilerFailed,
     Seat,
     Session,
+    Shared,
     UsageError,
-    without_collection,
+    is_pretending,
 )
-from kassay_ascend import cann
+from kassay_ascend import aclshmem, cann
+from operator_api import ShmemConfig
 
 
 def _npu() -> Any:
@@ -43,6 +44,8 @@ class Npu(Device):
 
     @classmethod
     def is_available(cls) -> bool:
+        if is_pretending():
+            return False
         # torch loads torch_npu by itself, unless it is told not to.
         if "torch_npu" not in sys.modules and not cann.why_no_runtime():
             try:
@@ -83,32 +86,21 @@ class Npu(Device):
     def clock(self) -> Clock:
         return NpuClock()
 
+    def shared_pool(self, config: ShmemConfig) -> AbstractContextManager[object]:
+        self._pool = aclshmem.Pool(config, self.team, self.synchronize)
+        return self._pool.opened()
 
-class NpuClock(Clock):
+    def allocate_shared(self, shape: Sequence[int], dtype: torch.dtype) -> AbstractContextManager[Shared]:
+        return self._pool.allocated(shape, dtype, self.torch_device)
+
+
+class NpuClock(EventClock):
     wall_source = "the host's clock, until torch.npu.synchronize returns"
     event_source = "torch.npu.Event, on the current stream"
     kernel_source = "torch_npu.profiler: the time in which a kernel ran, on any stream"
 
     def __init__(self) -> None:
-        super().__init__(_npu().synchronize)
-        start, stop = (_npu().Event(enable_timing=True) for _ in range(2))
-        # Bound now, since the timed call could replace a method for just long enough.
-        self._start, self._stop, self._wait = start.record, stop.record, stop.synchronize
-        self._elapsed_ms = partial(start.elapsed_time, stop)
-
-    def time(self, call: Callable[[], Any]) -> tuple[Any, Lap]:
-        stream = _npu().current_stream()
-        with without_collection():
-            start = perf_counter_ns()
-            self._start(stream)
-            result = call()
-            self._stop(stream)
-            self._wait()
-            passed = perf_counter_ns()
-            self._synchronize()
-            idle = perf_counter_ns()
-        event_us = self._elapsed_ms() * 1000
-        return result, Lap(wall_us=(idle - start) / 1000, event_us=event_us, overhang_us=(idle - passed) / 1000)
+        super().__init__(_npu())
 
     def profile(self, call: Callable[[], Any]) -> tuple[Any, Lap]:
         """One profile for each call, so that no task is told from another call's by its name."""
@@ -139,10 +131,6 @@ class NpuClock(Clock):
         if trouble:
             raise ProfilerFailed(trouble)
         return result, Lap(kernel_us=busy_us(tasks), kernels=len(tasks))
-
-    def parts(self) -> list[tuple[object, str]]:
-        events = [(_npu().Event, name) for name in ("record", "synchronize", "elapsed_time")]
-        return [*events, *((_npu(), name) for name in ("Event", "synchronize", "current_stream"))]
 
 
 def _stop(profiler: Any) -> str:
