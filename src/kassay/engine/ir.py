@@ -40,7 +40,7 @@ Element = Integer | FloatFormat | Pointer
 
 @dataclass(frozen=True)
 class Type:
-    """A scalar has the shape (). Every dimension is a power of two."""
+    """A scalar has the shape (). By the lowering, `padding` has made every dimension a power of two."""
 
     element: Element
     shape: tuple[int, ...] = ()
@@ -84,6 +84,11 @@ class Op:
     regions: list[Block] = field(default_factory=list)
     callers: tuple[SourceLine, ...] = ()
     """The lines that called the function which holds `line`, the innermost first."""
+
+    @property
+    def operand_types(self) -> tuple[Type, ...]:
+        """As the source has them, before `padding` rounded shapes up and added masks. For what is said of the op."""
+        return self.attributes.get("written") or tuple(value.type for value in self.operands)
 
 
 @dataclass(frozen=True, eq=False)
