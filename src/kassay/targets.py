@@ -1,8 +1,10 @@
 """The GPUs that kassay can pretend to be."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from kassay.errors import UsageError
+from kassay.guests import guests, triton_owner
 
 
 @dataclass(frozen=True)
@@ -10,6 +12,7 @@ class Target:
     """What host code and Triton's front end can ask about a GPU."""
 
     capability: int
+    """For a guest's chip, that of the GPU whose formats and peak rates of one core stand in for its own."""
     product: str
     multiprocessors: int
     shared_memory_bytes: int
@@ -19,10 +22,12 @@ class Target:
     clock_khz: int
     memory_clock_khz: int
     memory_bus_bits: int
+    kind: str = "cuda"
+    """What torch calls the device."""
 
     @property
     def name(self) -> str:
-        return f"sm_{self.capability}"
+        return f"sm_{self.capability}" if self.kind == "cuda" else self.product
 
 
 _KIB, _MIB, _GIB = 2**10, 2**20, 2**30
@@ -38,10 +43,19 @@ TARGETS = {
         Target(120, "NVIDIA GeForce RTX 5090", 170, 99 * _KIB, 32 * _GIB, 1536, 96 * _MIB, 2_407_000, 14_001_000, 512),
     )
 }
-DEFAULT_TARGET = TARGETS["sm_90"]
+DEFAULT_TARGET: Target
+"""A guest's chip if the installed Triton is that guest's build. It is found on first use: guests import this module."""
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Target:
+        if name != "DEFAULT_TARGET":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return guest.targets[0] if (guest := triton_owner()) else TARGETS["sm_90"]
 
 
 def find_target(name: str) -> Target:
-    if name not in TARGETS:
-        raise UsageError(f"There is no target {name!r}. Choose one of {', '.join(TARGETS)}.")
-    return TARGETS[name]
+    known = TARGETS if name in TARGETS else TARGETS | {each.name: each for guest in guests() for each in guest.targets}
+    if name not in known:
+        raise UsageError(f"There is no target {name!r}. Choose one of {', '.join(known)}.")
+    return known[name]

@@ -11,6 +11,7 @@ import torch.testing._comparison
 import torch.utils._device
 from torch.utils import checkpoint
 
+from kassay.guests import guests
 from kassay.pretend import (
     autocast,
     cuda_ops,
@@ -49,7 +50,9 @@ def gpu(target: Target = DEFAULT_TARGET, *, literal: bool = False, cards: int = 
             _install(target)
         state.OPEN.append(pretence)
     try:
-        with mode.seeing_gpu():
+        with mode.seeing_gpu(), ExitStack() as stack:
+            for guest in guests():
+                stack.enter_context(guest.host(target))
             yield
     finally:
         with _lock:
@@ -100,7 +103,7 @@ def _patches() -> tuple[Patch, ...]:
 
 def _default_to_the_cpu(handle: Any, context: Any, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
     """`set_default_device` puts its mode below ours, where nothing would translate the device that it adds."""
-    if context.device.type == "cuda" and not mode.is_on():
+    if context.device.type in ("cuda", state.SHOWN.type) and not mode.is_on():
         return func(*args, **(kwargs or {}))
     return handle(context, func, types, args, kwargs)
 

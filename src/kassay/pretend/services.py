@@ -32,7 +32,7 @@ def _join_through_gloo(join: Function, backend: str | None = None, *args: Any, *
 
 def _refuse_gaps(collective: Function, tensor: Any, *args: Any, **kwargs: Any) -> Any:
     """NCCL refuses a view with gaps, where gloo would take the gaps for elements."""
-    if isinstance(tensor, torch.Tensor) and tensor.is_cuda and tensor.layout is torch.strided:
+    if isinstance(tensor, torch.Tensor) and not (tensor.is_cpu or tensor.is_meta) and tensor.layout is torch.strided:
         in_order = tensor.permute(sorted(range(tensor.dim()), key=tensor.stride, reverse=True))
         if not in_order.is_contiguous() and torch.distributed.get_world_size() > 1:
             raise ValueError("Tensors must be contiguous")

@@ -1,6 +1,8 @@
 """The GPU that is pretended now, if any."""
 
+import re
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
@@ -8,6 +10,8 @@ from kassay.targets import Target
 
 CUDA = torch.device("cuda", 0)
 CPU = torch.device("cpu")
+SHOWN: Any = CUDA
+"""The device that the GPU's tensors say they are on. `naming.called` changes it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +38,8 @@ def cards() -> int:
 
 def is_gpu(device: object) -> bool:
     """Whether a string, an index or a `torch.device` names the GPU. An ordinal past the last card is refused."""
+    if SHOWN is not CUDA and (found := re.fullmatch(rf"{SHOWN.type}(?::(\d+))?", str(device))):
+        device = int(found[1] or 0)
     if isinstance(device, str):
         if not device.startswith("cuda"):
             return False

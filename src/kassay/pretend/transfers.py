@@ -79,7 +79,7 @@ def _to(func: Function, tensor: Tensor, /, *args: Any, **kwargs: Any) -> Tensor:
     if isinstance(wanted, Tensor):
         if wanted.is_cpu:
             place = Place.GPU if says_cuda(wanted) else Place.HOST
-            wanted = CUDA
+            wanted = state.SHOWN
     elif isinstance(wanted, str | int | torch.device) and (place := named_place(wanted)) is not None:
         if kwargs.get("device") is not None:
             kwargs["device"] = CPU
@@ -88,7 +88,7 @@ def _to(func: Function, tensor: Tensor, /, *args: Any, **kwargs: Any) -> Tensor:
     result = func(tensor, *args, **kwargs)
     origin = place_of(tensor)
     # A tensor with no stated device that goes to another tensor's `.device` is there already, if both say cuda.
-    if place is None or (place is Place.GPU and wanted is CUDA and says_cuda(tensor)):
+    if place is None or (place is Place.GPU and wanted is state.SHOWN and says_cuda(tensor)):
         mark(result, Place.HOST if origin is Place.PINNED else origin)
         return result
     crosses = origin is not Place.GPU if place is Place.GPU else says_cuda(tensor)
@@ -150,12 +150,24 @@ def _deep_copy(func: Function, tensor: Tensor, /, *args: Any) -> Tensor:
 
 
 def _spell_out_index(func: Function, /, *args: Any, **kwargs: Any) -> Any:
-    """A bare index means the accelerator, which a CPU build of torch lacks."""
-    if args and type(args[0]) is int:
-        args = (f"cuda:{args[0]}", *args[1:])
-    elif type(kwargs.get("device")) is int:
-        kwargs["device"] = f"cuda:{kwargs['device']}"
-    return func(*args, **kwargs)
+    """A bare index means the accelerator, which a CPU build of torch lacks. So it may the name that is shown."""
+
+    def spelled(device: object) -> object:
+        if type(device) is int:
+            return f"cuda:{device}"
+        is_shown = isinstance(device, str) and str(device).partition(":")[0] == state.SHOWN.type
+        return str(device).replace(state.SHOWN.type, "cuda") if is_shown else device
+
+    kwargs |= {name: spelled(kwargs[name]) for name in ("device", "type") if name in kwargs}
+    return func(*map(spelled, args[:1]), *args[1:], **kwargs)
+
+
+def _make_device(func: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """What is asked for as cuda stays a real device, since torch's own code hands those to C++."""
+    device = _spell_out_index(func, *args, **kwargs)
+    if state.SHOWN is CUDA or device.type != "cuda" or any("cuda" in str(each) for each in (*args, *kwargs.values())):
+        return device
+    return type(state.SHOWN)(str(device).replace("cuda", state.SHOWN.type))
 
 
 def _repr(func: Function, tensor: Tensor, /, **kwargs: Any) -> str:
@@ -164,11 +176,11 @@ def _repr(func: Function, tensor: Tensor, /, **kwargs: Any) -> str:
         return text
     suffixes = [text.find(f", {name}=") for name in ("size", "dtype", "grad_fn", "requires_grad")]
     end = min((index for index in suffixes if index >= 0), default=len(text) - 1)
-    return f"{text[:end]}, device='{CUDA}'{text[end:]}"
+    return f"{text[:end]}, device='{state.SHOWN}'{text[end:]}"
 
 
-def _answer(on_gpu: object) -> Handler:
-    return lambda func, tensor: on_gpu if tensor.is_cpu and says_cuda(tensor) else func(tensor)
+def _answer(on_gpu: Callable[[], object]) -> Handler:
+    return lambda func, tensor: on_gpu() if tensor.is_cpu and says_cuda(tensor) else func(tensor)
 
 
 def handlers() -> dict[object, Handler]:
@@ -177,13 +189,13 @@ def handlers() -> dict[object, Handler]:
         **dict.fromkeys(torch.utils._device._device_constructors(), construct),
         torch.as_tensor: _adopt,
         torch.asarray: _adopt,
-        torch.device: _spell_out_index,
+        torch.device: _make_device,
         torch._C._nn._parse_to: _spell_out_index,
-        torch.get_device: _answer(0),
-        tensor.get_device: _answer(0),
-        tensor.device.__get__: _answer(CUDA),
-        tensor.is_cuda.__get__: _answer(True),
-        tensor.is_cpu.__get__: _answer(False),
+        torch.get_device: _answer(lambda: 0),
+        tensor.get_device: _answer(lambda: 0),
+        tensor.device.__get__: _answer(lambda: state.SHOWN),
+        tensor.is_cuda.__get__: _answer(lambda: state.SHOWN is CUDA),
+        tensor.is_cpu.__get__: _answer(lambda: False),
         tensor.to: _to,
         tensor.type_as: lambda _, tensor, other: _to(Tensor.to, tensor, other),
         tensor.type: _type,

@@ -1,22 +1,19 @@
 """A Triton compiler back end that stops at TTIR. Its binary is the module's text."""
 
-import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-import triton
 from triton._C.libtriton import ir, passes
 from triton.backends.compiler import Language
 from triton.backends.nvidia.compiler import CUDABackend
 from triton.compiler.compiler import CompiledKernel
 
+from kassay.engine.frontend.emitting import compiler_key, engine_options, printed
 from kassay.engine.frontend.instrumentation import simplify
 from kassay.engine.frontend.sessions import current, unsupported
-from kassay.engine.frontend.translation import EXACT
-from kassay.engine.knobs import instrumentation_mode, names_fpsan
-from kassay.engine.runtime.machine import generator_digest
+from kassay.engine.knobs import names_fpsan
 from kassay.results import SourceLine
 
 # Triton would blame the kernel for these. Let through, they are reported as beyond the engine.
@@ -32,22 +29,14 @@ class EngineBackend(CUDABackend):
     supports_native_tensor_specialization = False
 
     def hash(self) -> str:
-        return f"kassay-{self.target.arch}-{generator_digest().hex()}"
+        return f"{compiler_key()}-{self.target.arch}"
 
     def parse_options(self, opts: Mapping[str, Any]) -> Any:
-        # Triton parses the fields of the result again, when `debug` no longer says what the user asked for.
-        asked = bool(opts.get("asked_for_debug", opts.get("debug")))
-        sanitize = asked and opts.get("sanitize_overflow") is not False
-        engine = current().options
-        mode = instrumentation_mode(opts.get("instrumentation_mode") or "", engine)
-        # An assertion about floats says nothing of payloads, so there it is made only on request, as on a GPU.
-        debug = asked or not names_fpsan(mode)
-        # Triton 3.9 warns if fusion is left to its default. The engine never fuses.
-        fixed = {"debug": debug, "sanitize_overflow": sanitize, "enable_fp_fusion": False, "instrumentation_mode": mode}
+        engine, fixed = current().options, engine_options(opts)
         options = super().parse_options({**opts, **fixed})
         float8 = tuple(sorted({*options.supported_fp8_dtypes, *_AMD_FLOAT8}))
         splits_dots = engine.target.capability >= 80 and not engine.fpsan.extended
-        vars(options).update(asked_for_debug=asked, supported_fp8_dtypes=float8, splits_dots=splits_dots)
+        vars(options).update(fixed, supported_fp8_dtypes=float8, splits_dots=splits_dots)
         return options
 
     def add_stages(self, stages: dict[str, Any], options: Any, language: Any) -> None:
@@ -72,31 +61,14 @@ class EngineKernel(CompiledKernel):
 
 
 def cache_key(source: Any, backend: EngineBackend, options: Any, env_vars: Mapping[str, str]) -> str:
-    """Triton's own key takes half a second to hash its library, and leaves out the file that the lines are in."""
+    """Triton's own key leaves out the file that the lines are in."""
     if not hasattr(source, "fn"):
         raise unsupported(SourceLine(str(source.path), 1), "a kernel given as IR")
     code = source.fn.fn.__code__
     if source.language is not Language.TRITON:
         raise unsupported(SourceLine(code.co_filename, code.co_firstlineno), "Gluon")
-    compiler = (triton.__version__, triton.__file__, backend.hash(), sorted(env_vars.items()))
+    compiler = (backend.hash(), sorted(env_vars.items()))
     return repr((compiler, code.co_filename, source.hash(), source.signature, vars(options)))
-
-
-def marking_exact(scalar_constant: Callable[..., Any]) -> Callable[..., Any]:
-    """Pass each float constant through an extern call that names the source's value, which TTIR would round away."""
-
-    def marked(semantic: Any, value: Any, dtype: Any) -> Any:
-        result = scalar_constant(semantic, value, dtype)
-        if names_fpsan(semantic.builder.options.instrumentation_mode):
-            return result  # The mark would keep it from being folded.
-        if dtype.is_floating() and not dtype.is_fp8() and isinstance(value, int | float) and 0 < abs(value) < math.inf:
-            symbol, builder = EXACT + float(value).hex(), semantic.builder
-            result.handle = builder.create_extern_elementwise(
-                "", "", symbol, [result.handle], dtype.to_ir(builder), True
-            )
-        return result
-
-    return marked
 
 
 def _print_module(module: Any, metadata: dict[str, Any], options: Any) -> str:
@@ -106,10 +78,7 @@ def _print_module(module: Any, metadata: dict[str, Any], options: Any) -> str:
     _rewrite_to_pointers(module)
     if names_fpsan(options.instrumentation_mode):
         simplify(module, options)
-    # The bindings cannot ask for the generic form, but MLIR falls back to it for a module that does not verify, as
-    # one with an unprefixed attribute does not.
-    module.set_attr("generic", ir.builder(module.context).get_unit_attr())
-    return module.str()
+    return printed(module)
 
 
 def _rewrite_to_pointers(module: Any) -> None:

@@ -7,7 +7,6 @@ from typing import Any
 import torch
 from triton.backends.compiler import GPUTarget
 from triton.backends.driver import DriverBase
-from triton.backends.nvidia.driver import ty_to_cpp
 from triton.testing import do_bench
 
 from kassay.engine import ir
@@ -33,7 +32,7 @@ class _Device(int):
         return hash((_Device, self.setting))
 
 
-class _Utilities:
+class Utilities:
     def get_device_properties(self, device: object) -> dict[str, int]:
         target = current().options.target
         return {
@@ -57,9 +56,11 @@ class _Utilities:
         """The engine's prints have no limit."""
 
 
-class _Launcher:
+class Launcher:
+    """Made for each compiled kernel. Another build of Triton overrides `translated` and `arguments`."""
+
     def __init__(self, source: Any, metadata: Any) -> None:
-        self._source, self._metadata = source, metadata
+        self.source, self._metadata = source, metadata
         self._debug = metadata.asked_for_debug
         self._kernels: dict[Rules | None, ir.Kernel] = {}
 
@@ -67,24 +68,31 @@ class _Launcher:
         _, description, enter_hook, exit_hook, *given = rest
         session = current()
         if (rules := rules_of_launch(session, self._metadata)) not in self._kernels:
-            self._kernels[rules] = instrumented(translate(binary.decode(), self._constants()), rules)
-        arguments = list(_flatten(self._types(given), given))
+            self._kernels[rules] = instrumented(self.translated(binary.decode()), rules)
         grid = (operator.index(x), operator.index(y), operator.index(z))
+        arguments = self.arguments(given, grid)
         if enter_hook is not None:
             enter_hook(description)
         launch(self._kernels[rules], grid, arguments, session, debug=self._debug)
         if exit_hook is not None:
             exit_hook(description)
 
+    def translated(self, text: str) -> ir.Kernel:
+        return translate(text, self._constants())
+
+    def arguments(self, given: Sequence[object], grid: tuple[int, int, int]) -> list[object]:
+        """One for each argument of the kernel's body."""
+        return list(_flatten(self._types(given), given))
+
     def _constants(self) -> dict[str, int | float]:
-        names = self._source.fn.arg_names
-        values = {path: getattr(value, "value", value) for path, value in self._source.constants.items()}
+        names = self.source.fn.arg_names
+        values = {path: getattr(value, "value", value) for path, value in self.source.constants.items()}
         return {names[path[0]]: x for path, x in values.items() if len(path) == 1 and type(x) in (int, float)}
 
     def _types(self, given: Sequence[object]) -> list[Any]:
         """Code that relaunches a compiled kernel may leave out the constexprs."""
-        signature = self._source.signature
-        declared = {parameter.name for parameter in self._source.fn.params if parameter.is_constexpr}
+        signature = self.source.signature
+        declared = {parameter.name for parameter in self.source.fn.params if parameter.is_constexpr}
         for types in (
             list(signature.values()),
             [type for name, type in signature.items() if name not in declared],
@@ -92,7 +100,7 @@ class _Launcher:
         ):
             if len(types) == len(given):
                 return types
-        raise TypeError(f"{self._source.name} takes {len(signature)} arguments, but {len(given)} were given.")
+        raise TypeError(f"{self.source.name} takes {len(signature)} arguments, but {len(given)} were given.")
 
 
 def _flatten(types: Iterable[Any], arguments: Iterable[Any]) -> Iterator[object]:
@@ -109,8 +117,8 @@ def _flatten(types: Iterable[Any], arguments: Iterable[Any]) -> Iterator[object]
 
 
 class EngineDriver(DriverBase):
-    utils = _Utilities()
-    launcher_cls = _Launcher
+    utils = Utilities()
+    launcher_cls: type[Launcher] = Launcher
 
     @staticmethod
     def is_active() -> bool:
@@ -142,12 +150,14 @@ class EngineDriver(DriverBase):
         return torch.cuda
 
     def map_python_to_cpp_type(self, ty: str) -> str:
+        from triton.backends.nvidia.driver import ty_to_cpp  # Other builds lack it.
+
         return ty_to_cpp(ty)
 
     def get_benchmarker(self) -> Any:
         return do_bench
 
-    def get_empty_cache_for_benchmark(self) -> None:
+    def get_empty_cache_for_benchmark(self) -> Any:
         """There is no L2 cache to flush."""
 
     def clear_cache(self, cache: object) -> None:

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 from unittest.mock import patch
 
@@ -11,7 +12,7 @@ from triton.runtime.jit import JITFunction
 
 
 def jit_functions(objects: Sequence[object]) -> list[Any]:
-    return [each for each in objects if issubclass(type(each), JITFunction) and "device_caches" in vars(each)]
+    return [each for each in objects if issubclass(type(each), JITFunction) and "pre_run_hooks" in vars(each)]
 
 
 @contextmanager
@@ -26,7 +27,14 @@ def edited(functions: Sequence[Any], chosen: Any, number: int, text: str) -> Ite
         stale += [each for each in functions if each not in stale and mention.search(each.src)]
     with ExitStack() as stack:
         for function in stale:
-            stack.enter_context(patch.multiple(function, hash=None, device_caches=defaultdict(function.create_binder)))
-        chosen._unsafe_update_src("\n".join(lines))
-        stack.callback(chosen._unsafe_update_src, original)
+            stack.enter_context(patch.multiple(function, hash=None, **_empty_cache(function)))
+        update = getattr(chosen, "_unsafe_update_src", partial(setattr, chosen, "src"))
+        update("\n".join(lines))
+        stack.callback(update, original)
         yield
+
+
+def _empty_cache(function: Any) -> dict[str, Any]:
+    if hasattr(function, "device_caches"):
+        return {"device_caches": defaultdict(function.create_binder)}
+    return {"cache": defaultdict(dict)}  # Builds that descend from Triton 3.2.

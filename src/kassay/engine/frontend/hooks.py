@@ -2,40 +2,42 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from unittest.mock import patch
 
-from triton import knobs
-from triton.backends import Backend, backends
-from triton.compiler import compiler
-from triton.language.semantic import TritonSemantic
-from triton.runtime import driver
+import triton
 
-from kassay.engine.frontend.backend import EngineBackend, EngineKernel, cache_key, marking_exact
-from kassay.engine.frontend.driver import EngineDriver
-from kassay.engine.frontend.sessions import OPEN, OpenSession
-from kassay.engine.frontend.tuning import library_patches, tuner_patches
+from kassay.engine.frontend.sessions import OPEN, FrontEnd, OpenSession, Patches
 from kassay.engine.session import Session
+from kassay.errors import UsageError
+from kassay.guests import triton_folder, triton_owner
+
+
+@cache
+def front_end() -> FrontEnd:
+    try:
+        if (guest := triton_owner()) is not None:
+            return guest.front_end()
+        from kassay.engine.frontend.ordinary import Ordinary
+    except ImportError as error:
+        raise UsageError(
+            f"The engine cannot use the Triton {triton.__version__} in {triton_folder()} ({error}). "
+            "It supports Triton 3.6 to 3.9, and a vendor's build through that vendor's plug-in."
+        ) from None
+    return Ordinary()
 
 
 @contextmanager
 def hooked(session: Session) -> Iterator[None]:
+    def apply(patches: Patches) -> None:
+        for owner, name, value in patches:
+            stack.enter_context(patch.object(owner, name, value, create=True))
+
     with ExitStack() as stack:
         if not OPEN:
-            stack.enter_context(patch.dict(backends, nvidia=Backend(EngineBackend, EngineDriver)))
-            # Assigning to a knob would also set its environment variable.
-            stack.enter_context(patch.dict(vars(knobs.runtime), interpret=False))
-        for owner, name, value in (*(() if OPEN else _patches()), *library_patches()):
-            stack.enter_context(patch.object(owner, name, value, create=True))
+            stack.enter_context(front_end().installed())
+            apply(front_end().patches())
+        apply(front_end().session_patches())
         OPEN.append(OpenSession(session))
         stack.callback(OPEN.pop)
         yield
-
-
-def _patches() -> Iterator[tuple[object, str, object]]:
-    engine = EngineDriver()
-    yield driver, "_active", engine
-    yield driver, "_default", engine
-    yield compiler, "get_cache_key", cache_key
-    yield compiler, "CompiledKernel", EngineKernel
-    yield TritonSemantic, "scalar_constant", marking_exact(TritonSemantic.scalar_constant)
-    yield from tuner_patches()

@@ -31,6 +31,8 @@ def read_type(text: str) -> ir.Type:
 def _element(text: str) -> ir.Element:
     if text in _FORMATS:
         return _FORMATS[text]
+    if text == "index":
+        return ir.Integer(64)
     if found := re.fullmatch(r"[su]?i(1|8|16|32|64)", text):
         return ir.Integer(int(found[1]))
     if found := re.fullmatch(r"!tt\.ptr<(.*?)(?:, [^<>]*)?>", text):

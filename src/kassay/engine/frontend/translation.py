@@ -2,7 +2,7 @@
 
 import os
 from collections import ChainMap
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import Any
@@ -31,17 +31,25 @@ _BARRIERS = {
 _CACHE_VOLATILE = 7
 
 
-def translate(text: str, constants: Mapping[str, int | float], *, prune: bool = True) -> ir.Kernel:
-    """The kernel of a module in generic form."""
+def translate(
+    text: str,
+    constants: Mapping[str, int | float],
+    adapt: Callable[[ir.Kernel], ir.Kernel] | None = None,
+    *,
+    prune: bool = True,
+) -> ir.Kernel:
+    """The kernel of a module in generic form. `adapt` spells the ops of another build of Triton with the engine's."""
     module = syntax.Module(text)
     name, function = next(
         (name, op) for name, op in module.functions.items() if op.attributes.get("sym_visibility") != '"private"'
     )
     line = SourceLine(*next(iter(module.locate(function.location).lines), (name, 0)))
     body = _Scope(module, line).region(function.regions[0], isolated=True)
+    if adapt is not None:
+        body = adapt(ir.Kernel(name, line, body, "")).body
     if prune:
         remove_dead(body)
-    unpruned = cache(partial(translate, text, constants, prune=False)) if prune else None
+    unpruned = cache(partial(translate, text, constants, adapt, prune=False)) if prune else None
     return ir.Kernel(name, line, body, ir.digest(body), constants=constants, unpruned=unpruned)
 
 

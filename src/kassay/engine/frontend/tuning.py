@@ -7,7 +7,7 @@ the tuning happens there, and the winner is the only config that is left.
 import linecache
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from itertools import count, takewhile
 from math import inf
 from typing import Any
@@ -16,14 +16,14 @@ import triton
 from triton.compiler.errors import CompileTimeAssertionFailure
 from triton.runtime.autotuner import Autotuner
 
-from kassay.engine.frontend.sessions import OPEN, current
+from kassay.engine.frontend.sessions import OPEN, Patches, current
 from kassay.results import SourceLine
 
 _TIMINGS = (1.0, 1.0, 1.0)
 _TIMES_A_LONE_CONFIG = tuple(int(part) for part in triton.__version__.split(".")[:2]) < (3, 8)
 
 
-def tuner_patches() -> Iterator[tuple[object, str, object]]:
+def tuner_patches() -> Patches:
     prune, bench = Autotuner.prune_configs, Autotuner._bench
 
     def prune_configs(tuner: Any, kwargs: Mapping[str, Any]) -> list[Any]:
@@ -39,9 +39,9 @@ def tuner_patches() -> Iterator[tuple[object, str, object]]:
     yield Autotuner, "cache", _hiding("cache", lambda tuner: OPEN[-1].caches.setdefault(tuner, {}))
 
 
-def library_patches() -> Iterator[tuple[object, str, object]]:
-    """flag-gems keeps each kernel that a tuner chose, by device, and relaunches it without asking the tuner."""
-    if entry := getattr(sys.modules.get("flag_gems.utils.libentry"), "LibEntry", None):
+def library_patches(module: str) -> Patches:
+    """flag-gems' `LibEntry` keeps each kernel that a tuner chose, and relaunches it without asking the tuner."""
+    if entry := getattr(sys.modules.get(module), "LibEntry", None):
         kernels = _hiding("kernel_cache", lambda owner: OPEN[-1].caches.setdefault(owner, defaultdict(dict)))
         yield entry, "kernel_cache", kernels
 
