@@ -24,6 +24,7 @@ from kassay.plugin import frontend
 from kassay.plugin.frontend import Finding, KernelError, Verdict, ir
 from kassay.plugin.guests import Target
 from kassay_ascend import chips
+from kassay_ascend.triton_descriptors import with_pointer_types
 from kassay_ascend.triton_imports import newer_paths
 from kassay_ascend.triton_names import constants_of, name_values
 from kassay_ascend.triton_ops import spelled_out
@@ -79,7 +80,7 @@ class _Launcher(frontend.Launcher):
         """The kernel, if its programs wait for each other."""
 
     def translated(self, text: str) -> ir.Kernel:
-        kernel = frontend.translate(text, constants_of(self.source), partial(_adapted, self._names))
+        kernel = frontend.translate(with_pointer_types(text), constants_of(self.source), partial(_adapted, self._names))
         self._barrier = kernel if len(kernel.body.arguments) > len(self._names) else None
         return kernel
 

@@ -5,6 +5,7 @@ from functools import partial, reduce
 from typing import Any
 
 from kassay.plugin.frontend import BOOL, INDEX, Builder, ir, unsupported
+from kassay_ascend.triton_descriptors import DESCRIPTOR_RULES
 
 _DYNAMIC = -(2**63)
 _TF32, _HF32 = 0, 3
@@ -180,6 +181,10 @@ def _dot(into: _Speller, op: ir.Op, *operands: ir.Value) -> None:
         attributes["inputPrecision"] = _TF32
 
 
+def _dot_scaled(into: _Speller, op: ir.Op, *operands: ir.Value) -> None:
+    raise unsupported(op.line, "Ascend's dot_scaled")
+
+
 def _atomic(into: _Speller, op: ir.Op, pointers: ir.Value, value: ir.Value, mask: ir.Value) -> ir.Value | None:
     """The bits of floats are ordered as signed integers are if they are positive, and against unsigned ones if not."""
     operation = op.attributes["atomic_rmw_op"]
@@ -236,11 +241,8 @@ _RULES: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("arith.trunci", "arith.fptosi", "arith.fptoui"), _narrow),
     "tt.annotation": _hint,
     "tt.dot": _dot,
-    "tt.dot_scaled": lambda into, op, *operands: _refuse(op),
+    "tt.dot_scaled": _dot_scaled,
     "tt.atomic_rmw": _atomic,
     "tt.custom": _synchronise,
+    **DESCRIPTOR_RULES,
 }
-
-
-def _refuse(op: ir.Op) -> None:
-    raise unsupported(op.line, "Ascend's dot_scaled")

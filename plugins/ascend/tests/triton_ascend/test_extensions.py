@@ -117,6 +117,27 @@ def test_atomic_extremes_of_floats(engine, load):
     assert torch.equal(low, x.amin(0))
 
 
+def test_descriptors_stop_at_the_edges(engine, load):
+    module = load("""
+        @triton.jit
+        def kernel(x, out, rows):
+            source = tl.make_tensor_descriptor(x, [rows, 10], [10, 1], [3, 12])
+            target = tl.make_tensor_descriptor(out, [rows, 10], [10, 1], [3, 12])
+            for row in range(0, rows, 3):
+                target.store([row, 0], source.load([row - 1, 0]))
+        """)
+    x, out = torch.randn(7, 10), torch.ones(7, 10)
+    module.kernel[(1,)](x, out, 7)
+    assert torch.equal(out, torch.cat((torch.zeros(1, 10), x[:-1])))
+
+
+@pytest.mark.parametrize(("precision", "kept"), [("", True), ("input_precision='hf32'", False)])
+def test_only_hf32_cuts_the_factors_of_a_dot(expect, engine, precision, kept):
+    a, one = torch.full((3, 3), 1 + 2**-13), torch.eye(3)
+    expect({f"tl.dot(a, one, {precision})": a if kept else a.floor()}, a=a, one=one)
+    assert bool(engine.tf32_dots) is not kept
+
+
 ROTATE = """
     @triton.jit
     def kernel(x, WAITS: tl.constexpr):

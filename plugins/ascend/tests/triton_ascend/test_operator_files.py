@@ -26,6 +26,7 @@ FAULTS = [
     ("scatter_softmax", "places_ptr + row, mask=row < rows", "places_ptr + row", Verdict.UNSAFE),
     ("matmul_tanh", "total += tl.dot", "total = tl.dot", Verdict.WRONG),
     ("matmul_tanh", "(half * (BM // 2), 0)", "(half, 0)", Verdict.WRONG),
+    ("matmul_tanh", "total += tl.dot(a, b)", "total += tl.dot(a, b).to(tl.bfloat16)", Verdict.WRONG),
     ("matmul_tanh", "libdevice.tanh(", "libdevice.atan(", Verdict.WRONG),
     ("matmul_tanh", "(inner < K))", "(inner < K), care_padding=False)", Verdict.WRONG),
 ]
