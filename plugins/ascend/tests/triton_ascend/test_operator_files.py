@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from kassay.results import Verdict
+from kassay.workflows import locating
 from kassay.workflows.check import check_file
 from kassay.workflows.isolated import SERVICE
 from kassay.workflows.options import CheckOptions
@@ -30,6 +31,7 @@ FAULTS = [
     ("matmul_tanh", "libdevice.tanh(", "libdevice.atan(", Verdict.WRONG),
     ("matmul_tanh", "(inner < K))", "(inner < K), care_padding=False)", Verdict.WRONG),
 ]
+FOUND_BY_AN_EDIT = ("turned, second,", "normed, offsets=(0, 0)", "x, 0.0)")
 
 
 @pytest.fixture(scope="module")
@@ -48,7 +50,9 @@ def test_a_right_file_passes_on_the_engine(check, path):
 
 
 @pytest.mark.parametrize(("name", "right", "wrong", "verdict"), FAULTS)
-def test_a_planted_fault_is_located(check, tmp_path, name, right, wrong, verdict):
+def test_a_planted_fault_is_located(check, tmp_path, monkeypatch, name, right, wrong, verdict):
+    # So that the machine's load decides nothing.
+    monkeypatch.setattr(locating, "_SECONDS", 120.0 if wrong in FOUND_BY_AN_EDIT else 0.0)
     text = (OPERATORS / f"{name}.py").read_text()
     (line,) = (number for number, each in enumerate(text.splitlines(), 1) if right in each)
     (path := tmp_path / "op.py").write_text(text.replace(right, wrong))
