@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Iterator
 from functools import cache
 from pathlib import Path
 
+from kassay.guests import guest_folders, triton_folder
 from kassay.results import SourceLine
 
 _OURS = tuple(Path(__file__).parent.with_name(package) for package in ("kassay", "operator_api"))
@@ -18,14 +19,14 @@ _DUMPED = re.compile(rb'^  File "(.+)", line (\d+) in ', re.MULTILINE)
 
 @cache
 def is_ours(file: str) -> bool:
-    return any(Path(file).is_relative_to(package) for package in _OURS)
+    return any(Path(file).is_relative_to(package) for package in (*_OURS, *guest_folders()))
 
 
 @cache
 def is_users(file: str) -> bool:
     """Whether a file is neither kassay's, Python's nor an installed library's."""
     path = Path(file)
-    installed = {"site-packages", "dist-packages"} & set(path.parts)
+    installed = {"site-packages", "dist-packages"} & set(path.parts) or triton_folder() in path.parents
     standard = file.startswith("<frozen") or path.is_relative_to(_STANDARD_LIBRARY)
     return not (is_ours(file) or installed or standard)
 

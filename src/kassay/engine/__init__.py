@@ -3,9 +3,10 @@
 import importlib.util
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from kassay.engine.session import EngineOptions, Session
+from kassay.errors import UsageError
 
 __all__ = ["EngineOptions", "Session", "preload", "running"]
 
@@ -15,7 +16,6 @@ _PRELOADED = (
     "kassay.engine.frontend.hooks",
     "kassay.engine.runtime.launch",
     "triton.compiler.code_generator",
-    "triton.language.extra.cuda",
 )
 
 
@@ -38,9 +38,10 @@ def preload() -> None:
     if importlib.util.find_spec("triton") is None:
         return
     # Triton's own library is made of interpreted functions if it is imported with TRITON_INTERPRET set.
-    with _variables_unset():
+    with _variables_unset(), suppress(UsageError):  # A session says what is wrong with this Triton.
         for name in _PRELOADED:
             importlib.import_module(name)
+        importlib.import_module(_PRELOADED[0]).front_end()
     from kassay.engine.runtime.machine import generator_digest
 
     generator_digest()

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from kassay.devices.team import Team
+from kassay.guests import triton_owner
 from kassay.judge.arguments import is_plain, tensors_of
 from kassay.judge.calls import Conditions, Run
 from kassay.judge.oracle import Oracle
@@ -78,7 +79,9 @@ class Inquiry:
             f"NVIDIA GPUs happen to give zeros there, but Triton does not promise it and Ascend does not. "
             f"Add other=0.\nWith poison in those lanes: {faults[0].message}"
         )
-        return Finding(kind="masked-lanes", verdict=Verdict.FRAGILE, message=message, suspects=lines)
+        is_forgiven = (guest := triton_owner()) is None or guest.zeroes_masked_lanes
+        verdict = Verdict.FRAGILE if is_forgiven else Verdict.WRONG
+        return Finding(kind="masked-lanes", verdict=verdict, message=message, suspects=lines)
 
     def _tuning(self, run: Run, faults: list[Finding]) -> Finding | None:
         if not run.session.tuned or not self._passes_with(run, tuning_runs=False):

@@ -86,6 +86,16 @@ def _selected(marks: Marks, step: Step, position: int, shape: tuple[int, ...]) -
     return _onto(marks * (step.detail == (position == 1)) if position else marks, shape)
 
 
+def _gathered(marks: Marks, step: Step, position: int, shape: tuple[int, ...]) -> Marks:
+    if position:
+        return marks
+    (axis, indices), passed = step.detail, np.zeros(shape, np.uint8)
+    places: list[Any] = list(np.indices(marks.shape, sparse=True))
+    places[axis] = indices % shape[axis]
+    np.bitwise_or.at(passed, tuple(places), marks)
+    return passed
+
+
 RULES: dict[str, Callable[[Marks, Step, int, tuple[int, ...]], Marks]] = {
     "each": lambda marks, step, position, shape: _onto(marks, shape),
     "all": lambda marks, step, position, shape: _joined(marks),
@@ -94,6 +104,7 @@ RULES: dict[str, Callable[[Marks, Step, int, tuple[int, ...]], Marks]] = {
     "transpose": lambda marks, step, position, shape: marks.transpose(np.argsort(step.detail)),
     "join": lambda marks, step, position, shape: marks[..., position],
     "split": lambda marks, step, position, shape: marks[..., None],
+    "gather": _gathered,
     "reduce": _reduced,
     "select": _selected,
 }

@@ -94,6 +94,8 @@ def rank_values(scores: Scores, flow: Flow) -> None:
             # The last value that matches may be the wrong one of the golden's.
             behind = max(_BEHIND_A_MATCH * (0.5 if seen.matched else 1.0), 0.9 * handed[site] * bool(seen.matched))
             scores.blame(site, max(behind, 0.8 * (site in last_matches)), behind * 0.5)
+            if site.name == "tt.gather":  # Like a wrong address, a wrong index puts right values in wrong places.
+                scores.blame(site, *[weight * (0.95 if first is end else 0.8)] * 2)
         for each in seen.sources:
             handed[each] = max(handed[each], passing * (0.9 if each.stack[:1] != site.stack[:1] else 1.0))
     if flow.blank:  # A launch or a store is missing, most likely beside the launches that follow the allocation.

@@ -22,7 +22,8 @@ _RULES = {
     **dict.fromkeys(("tt.reduce",), "reduce"),
     **dict.fromkeys(("tt.scan",), "scan"),
     **dict.fromkeys(("tt.dot",), "dot"),
-    **dict.fromkeys(("tt.gather", "tt.histogram", "tt.dot_scaled", "tt.cat"), "all"),
+    **dict.fromkeys(("tt.histogram", "tt.dot_scaled", "tt.cat"), "all"),
+    "tt.gather": "gather",
     "tt.trans": "transpose",
     "tt.join": "join",
     "tt.split": "split",
@@ -115,7 +116,8 @@ class Tap(Rewriter):
             self._hand_over(partial(self._access, site), op.operands[0], *mask, *filter(is_float, op.results))
         elif any(value in self._data for value in op.results):
             shown = [] if _RESHAPING.fullmatch(op.name) else list(filter(is_float, op.results))
-            self._hand_over(partial(self._compute, site), *op.operands[: op.name == "arith.select"], *shown)
+            choosers = {"arith.select": op.operands[:1], "tt.gather": op.operands[1:]}.get(op.name, [])
+            self._hand_over(partial(self._compute, site), *choosers, *shown)
 
     def enter(self, block: Block, owner: Op | None) -> None:
         if owner is not None and owner.name in ("scf.for", "scf.while"):
@@ -146,6 +148,8 @@ class Tap(Rewriter):
         rule, inputs = _RULES.get(op.name, "each"), [program.steps.get(value) for value in op.operands]
         if rule == "select":
             detail = next(handed).reshape(op.operands[0].type.shape) != 0
+        elif rule == "gather":
+            detail = op.attributes["axis"], next(handed).reshape(op.operands[1].type.shape)
         else:
             detail = op.attributes["order"] if rule == "transpose" else (op.attributes.get("axis"),)
         for value in op.results:

@@ -51,6 +51,9 @@ class IsolatedExaminer:
         timeout = max(self._options.timeout, _IMPORT_SECONDS)
         try:
             outlines: list[Outline] = self._worker.seat("outline", timeout=timeout, announce=self._announce)
+        except UsageError:
+            self._close_worker()
+            raise
         except BaseException:
             self._end_worker()
             raise
@@ -77,7 +80,7 @@ class IsolatedExaminer:
                 return Outcome(declined=loss.finding.message)
             return Outcome(findings=(loss.finding,))
         if self._on_hardware and (outcome.verdict is Verdict.ERROR or outcome.declined):
-            self._end_worker()  # A fault on a device spoils every later call of its process.
+            self._close_worker()  # A fault on a device spoils every later call of its process.
         elif self._on_hardware and needs_formula(request, outcome):
             return self._with_formula(request, outcome)
         return outcome
@@ -99,9 +102,8 @@ class IsolatedExaminer:
             return without_line(finding, loss)
 
     def close(self) -> None:
-        if self._worker is not None and self._on_device:
-            with suppress(WorkerLost, UsageError):
-                self._call("close", timeout=_CLOSING_SECONDS)
+        if self._on_device:
+            self._close_worker()
         self._end_worker()
         if self._engine is not None:
             self._engine.close()
@@ -127,6 +129,13 @@ class IsolatedExaminer:
         except BaseException:
             self._end_worker()
             raise
+
+    def _close_worker(self) -> None:
+        """Let it give back what its device holds, if it still can."""
+        if self._worker is not None:
+            with suppress(WorkerLost, UsageError, OSError):
+                self._call("close", timeout=_CLOSING_SECONDS)
+        self._end_worker()
 
     def _end_worker(self) -> None:
         if self._worker is not None:

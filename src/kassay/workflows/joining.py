@@ -41,6 +41,11 @@ class _AfterImport:
         self._importing = False
 
     def find_spec(self, name: str, path: Sequence[str] | None = None, target: object = None) -> ModuleSpec | None:
+        if name.startswith("torch_") and path is None and not self._importing:
+            importlib.import_module("torch")  # The pretence may stand in for a vendor's extension of torch.
+            return next(
+                filter(None, (finder.find_spec(name, None) for finder in sys.meta_path if finder is not self)), None
+            )
         if name not in ("torch", "triton") or self._importing:
             return None
         others = (finder.find_spec(name, path) for finder in sys.meta_path if finder is not self)

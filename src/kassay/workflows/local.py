@@ -60,7 +60,7 @@ class LocalExaminer:
             rank=device.team.rank,
             world_size=device.team.size,
             local_rank=device.team.seat.local_rank,
-            device=device.torch_device,
+            device=torch.empty(0, device=device.torch_device).device,  # By the name that the pretence shows.
             torch=torch,
             dist=torch.distributed,
             synchronize=device.synchronize,

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import torch
 
-from kassay.devices import cuda_clock
+from kassay.devices import clock, cuda_clock
 from kassay.devices.base import Device
 from kassay.engine.session import Session
 from kassay.results import Platform
@@ -107,5 +107,5 @@ class MockGpu(Device):
         torch.cuda.Event, torch.cuda.synchronize, torch.profiler.profile = Event, synchronize, Profile
         torch.cuda.current_stream, torch.cuda.get_device_properties = lambda: "current", lambda _: properties
         torch.compile, torch.compiler.reset = lambda function, dynamic: GPU.compiled, lambda: None
-        cuda_clock.perf_counter_ns = lambda: GPU.now
+        clock.perf_counter_ns = lambda: GPU.now
         return Clock(self.torch_device)

@@ -65,7 +65,8 @@ class Compiled:
         self.prints = any(op.name in ("tt.print", "kassay.record") for op in ops)
         self.tf32_dots = {op.line for op in ops if _is_tf32(op)}
         self.scalar_differences = {op.line for op in host_like_ops(kernel) if op.name in ("arith.addf", "arith.subf")}
-        self.block_sizes = {op.results[0].type.count for op in ops if op.name == "tt.make_range"}
+        ranges = (op.attributes for op in ops if op.name == "tt.make_range" and "added" not in op.attributes)
+        self.block_sizes = {each["end"] - each["start"] for each in ranges}
         self.thresholds = {number for op in ops if op.name in _THRESHOLD_OPS for number in _constants(op)}
         self.narrow_offsets = [(x, self.accesses.arguments_behind(x.pointer)) for x in narrow_offsets(kernel)]
         self._executables: dict[Variant, Executable] = {}

@@ -84,7 +84,8 @@ class Faults:
             return self.outside_view(op, program, argument, offsets[beside & (numbers == number)])
         elements = (offsets[outside & (numbers == number)] - argument.offset) // argument.element_bytes
         noun = {"tt.load": "load", "tt.store": "store"}.get(op.name, "atomic")
-        advice = f"The {noun}'s mask lets them through." if mask else f"The {noun} has no mask."
+        is_masked = mask and len(op.operand_types) == len(op.operands)
+        advice = f"The {noun}'s mask lets them through." if is_masked else f"The {noun} has no mask."
         if elements.min() < -_OFFSET_LIMIT // 2:
             advice = f"A 32-bit offset has probably overflowed. {_WIDEN}"
         message = f"{op.line} {_verb(op)} {_elements(elements)} of {_described(argument)} ({who}). {advice}"
@@ -121,7 +122,7 @@ class Faults:
     def assertion(self, op: Op, program: int) -> Finding:
         who = self.program(program)
         if op.name == "tt.gather":
-            message = f"{op.line} gathers with an index outside the {op.operands[0].type.shape} tile ({who})."
+            message = f"{op.line} gathers with an index outside the {op.operand_types[0].shape} tile ({who})."
             return _finding("out-of-bounds", Verdict.UNSAFE, message, op.line)
         if op.name == "tt.assert":
             message = f"{op.line} fails its assertion ({who}): {op.attributes['message']}".removesuffix(": ")

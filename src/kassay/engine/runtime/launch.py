@@ -13,6 +13,7 @@ import torch
 from kassay.engine.abi import CELL_SEGMENT_SHIFT, CELL_SITE_SHIFT, HOST_CALL, Event, Launch, SiteFlag, Worker
 from kassay.engine.accesses import ANYWHERE
 from kassay.engine.ir import Kernel, Pointer
+from kassay.engine.padding import padded
 from kassay.engine.runtime.compiled import Variant, compiled
 from kassay.engine.runtime.faults import Faults, array_at, narrow_offset_note
 from kassay.engine.runtime.printing import print_operand
@@ -38,7 +39,7 @@ def launch(kernel: Kernel, grid: Grid, arguments: Sequence[Any], session: Sessio
     with _ONE_AT_A_TIME, torch._C.DisableTorchFunction():
         try:
             _check_grid(kernel, grid)
-            _Run(kernel, grid, arguments, session, debug).run()
+            _Run(padded(kernel), grid, arguments, session, debug).run()
         except KernelError as error:
             session.report(error.finding)
             raise error from None
@@ -182,7 +183,7 @@ class _Run:
             case Event.PRINT:
                 print_operand(op, faults.place(program), *details[:2])
             case Event.RECORD if (recorder := self.session.options.recorder) is not None:
-                words = array_at(details[0], op.operands[0].type.count) if op.operands else None
+                words = array_at(details[0], op.operand_types[0].count) if op.operands else None
                 recorder(op.attributes["point"], program, words, self.bases)
             case Event.SIGNAL:
                 argument, offset = self.regions.find(details[0])

@@ -13,8 +13,8 @@ def print_operand(op: Op, program: tuple[int, int, int], number: int, address: i
     if not op.operands:
         print(f"{head}{prefix}")
         return
-    shape, element = op.operands[number].type.shape, op.operands[number].type.element
-    bits = array_at(address, op.operands[number].type.count)
+    shape, element = op.operand_types[number].shape, op.operands[number].type.element
+    bits = array_at(address, op.operand_types[number].count)
     if op.attributes.get("hex") or isinstance(element, Pointer):
         texts = [f"0x{int(word) % 2**64:0{max(1, element.bits // 4)}x}" for word in bits]
     elif isinstance(element, FloatFormat):
