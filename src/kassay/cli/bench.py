@@ -8,8 +8,9 @@ from rich.console import Console
 from typer import Option
 
 from kassay.cli import flags
-from kassay.cli.check import echo, make_folder
-from kassay.cli.ranks import NumCards, count_ranks, leading
+from kassay.cli.check import echo
+from kassay.cli.check_flags import CheckFlags, Subject, with_check_flags
+from kassay.cli.ranks import leading
 from kassay.errors import UsageError
 from kassay.render.bench import render_bench
 from kassay.render.csv_file import write_csv
@@ -19,14 +20,15 @@ from kassay.results import Finding, Verdict
 from kassay.timing.figures import BenchResult
 from kassay.timing.protocol import TimingOptions
 from kassay.workflows.bench import SERVICE, bench_file
-from kassay.workflows.options import CheckOptions
 
-_DEFAULTS, _TIMING = CheckOptions(), TimingOptions()
+_TIMING = TimingOptions()
 
 
+@with_check_flags("variation")
 def bench(
-    file: flags.OperatorFile,
-    num_cards: NumCards = None,
+    file: Subject,
+    *,
+    given: CheckFlags,
     output: Annotated[Path | None, Option(metavar="CSV", help="Write one row for each case.")] = None,
     correctness_only: Annotated[bool, Option("--correctness-only", help="Check, and do not time.")] = False,
     baseline: Annotated[
@@ -40,17 +42,7 @@ def bench(
     max_seconds: Annotated[
         float, Option(metavar="SECONDS", help="How long a case may go on past those numbers, to become stable.")
     ] = _TIMING.max_seconds,
-    device: flags.Device = _DEFAULTS.device,
-    target: flags.Target = _DEFAULTS.target,
     json: flags.Json = None,
-    seed: flags.Seed = _DEFAULTS.seed,
-    timeout: flags.Timeout = _DEFAULTS.timeout,
-    atol: flags.Atol = None,
-    rtol: flags.Rtol = None,
-    only: flags.Only = None,
-    declared_only: flags.DeclaredOnly = False,
-    strict: flags.Strict = False,
-    save_failure: flags.SaveFailure = None,
     show_output: flags.ShowOutput = False,
 ) -> None:
     """Check an operator, and if it is right, time it against its golden.
@@ -65,22 +57,10 @@ def bench(
             write_json(result, json)
 
     with leading(SERVICE, file, echo if show_output else None) as job:
-        _make_way(file, {"--output": output, "--json": json})
+        _make_way(given.files(file), {"--output": output, "--json": json})
         try:
             timing = TimingOptions(warmups=warmups, runs=runs, max_seconds=max_seconds, cache=cache, baseline=baseline)
-            options = CheckOptions(
-                device=device,
-                target=target,
-                seed=seed,
-                timeout=timeout,
-                atol=atol,
-                rtol=rtol,
-                only=tuple(only or ()),
-                declared_only=declared_only,
-                strict=strict,
-                save_failure=save_failure and make_folder(save_failure),
-                num_cards=count_ranks(num_cards, job),
-            )
+            options = given.options(job)
             with showing_progress(Console(stderr=True, quiet=show_output)) as progress:
                 result = bench_file(
                     file,
@@ -92,19 +72,19 @@ def bench(
                 )
         except UsageError as error:
             finding = Finding(kind="invalid", verdict=Verdict.ERROR, message=str(error))
-            write(BenchResult(operator=file.stem, platform=None, seed=seed, findings=(finding,)))
+            write(BenchResult(operator=file.stem, platform=None, seed=given.seed, findings=(finding,)))
             raise
         write(result)
         Console().print(render_bench(result), soft_wrap=True)
         raise typer.Exit(result.exit_code)
 
 
-def _make_way(file: Path, given: dict[str, Path | None]) -> None:
+def _make_way(files: list[Path], given: dict[str, Path | None]) -> None:
     paths = {option: path for option, path in given.items() if path is not None}
     if len({path.resolve() for path in paths.values()}) < len(paths):
         raise UsageError("--output and --json name the same file.")
     for option, path in paths.items():
-        if path.resolve() == file.resolve():
+        if path.resolve() in (file.resolve() for file in files):
             raise UsageError(f"{option} {path} would overwrite the operator file.")
     for option, path in paths.items():
         make_way(path, option)

@@ -1,90 +1,52 @@
 """`kassay check`."""
 
 import sys
-from pathlib import Path
-from typing import Annotated
 
 import typer
 from rich.console import Console
-from typer import Option
 
 from kassay.cli import flags
-from kassay.cli.ranks import NumCards, count_ranks, leading
+from kassay.cli.check_flags import CheckFlags, Subject, with_check_flags
+from kassay.cli.ranks import leading
 from kassay.errors import UsageError
-from kassay.judge.cases import Variation
 from kassay.render.json_file import make_way, write_json
 from kassay.render.progress import showing_progress
 from kassay.render.terminal import render
 from kassay.results import Finding, Result, Verdict
 from kassay.workflows.check import check_file
 from kassay.workflows.isolated import SERVICE
-from kassay.workflows.options import CheckOptions
-
-_DEFAULTS = CheckOptions()
 
 
+@with_check_flags()
 def check(
-    file: flags.OperatorFile,
-    device: flags.Device = _DEFAULTS.device,
-    target: flags.Target = _DEFAULTS.target,
-    num_cards: NumCards = None,
+    file: Subject,
+    *,
+    given: CheckFlags,
     json: flags.Json = None,
-    seed: flags.Seed = _DEFAULTS.seed,
-    timeout: flags.Timeout = _DEFAULTS.timeout,
-    atol: flags.Atol = None,
-    rtol: flags.Rtol = None,
-    only: flags.Only = None,
-    variation: Annotated[
-        str | None, Option(metavar="CHANGES", help="Run one generated case, such as N=65,layout=padded.")
-    ] = None,
-    declared_only: flags.DeclaredOnly = False,
-    strict: flags.Strict = False,
-    save_failure: flags.SaveFailure = None,
     show_output: flags.ShowOutput = False,
 ) -> None:
-    """Compare an operator with its golden, and give a verdict.
+    """Compare an operator with its golden, or an answer with its problem, and give a verdict.
 
     Exit codes: 0 passed or fragile, 2 invalid file or options, 3 unchecked, 4 error, 5 wrong or unsafe.
     """
     with leading(SERVICE, file, echo if show_output else None) as job:
         if json is not None:
-            if json.resolve() == file.resolve():
+            if json.resolve() in (each.resolve() for each in given.files(file)):
                 raise UsageError(f"--json {json} would overwrite the operator file.")
             make_way(json)
         try:
-            options = CheckOptions(
-                device=device,
-                target=target,
-                seed=seed,
-                timeout=timeout,
-                atol=atol,
-                rtol=rtol,
-                only=tuple(only or ()),
-                variation=None if variation is None else Variation.parse(variation),
-                declared_only=declared_only,
-                strict=strict,
-                save_failure=save_failure and make_folder(save_failure),
-                num_cards=count_ranks(num_cards, job),
-            )
+            options = given.options(job)
             with showing_progress(Console(stderr=True, quiet=show_output)) as progress:
                 result = check_file(file, options, progress=progress, echo=echo if show_output else None, job=job)
         except UsageError as error:
             if json is not None:
                 finding = Finding(kind="invalid", verdict=Verdict.ERROR, message=str(error))
-                write_json(Result(operator=file.stem, platform=None, seed=seed, findings=(finding,)), json)
+                write_json(Result(operator=file.stem, platform=None, seed=given.seed, findings=(finding,)), json)
             raise
         if json is not None:
             write_json(result, json)
         Console().print(render(result), soft_wrap=True)
         raise typer.Exit(result.exit_code)
-
-
-def make_folder(path: Path) -> Path:
-    try:
-        path.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise UsageError(f"Cannot make the folder {path}: {error.strerror}.") from error
-    return path
 
 
 def echo(output: bytes) -> None:

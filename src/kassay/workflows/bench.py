@@ -14,7 +14,7 @@ from kassay.timing.plausibility import doubts
 from kassay.timing.protocol import Batch, Setup, TimingOptions
 from kassay.timing.sampling import Sampler
 from kassay.timing.statistics import geometric_mean
-from kassay.workflows.check import Check, Progress, require_file
+from kassay.workflows.check import Check, Progress, require_files
 from kassay.workflows.isolated import IsolatedExaminer
 from kassay.workflows.options import CheckOptions, Outline
 from kassay.workflows.selection import repeat_command, selector
@@ -35,7 +35,7 @@ def bench_file(
     job: Job | None = None,
 ) -> BenchResult:
     """Check an operator file and time it, or with no `timing` only check it. The rest is as in `check_file`."""
-    require_file(path)
+    require_files(path, options)
     progress("Importing torch")
     with ForkServer(SERVICE) if server is None else nullcontext(server) as forks:
         examiner = IsolatedExaminer(forks, path.absolute(), options, echo=echo, job=job)

@@ -34,7 +34,7 @@ def check_file(
     job: Job | None = None,
 ) -> Result:
     """Check an operator file in worker processes. Many checks can share a `server`. `echo` gets what it prints."""
-    require_file(path)
+    require_files(path, options)
     progress("Importing torch")
     with ForkServer(SERVICE) if server is None else nullcontext(server) as forks:
         examiner = IsolatedExaminer(forks, path.absolute(), options, echo=echo, job=job)
@@ -44,6 +44,15 @@ def check_file(
             return Result(operator=path.stem, platform=None, seed=options.seed, findings=(loss.finding,))
         finally:
             examiner.close()
+
+
+def require_files(path: Path, options: CheckOptions) -> None:
+    """A problem that comes with an answer may be a folder."""
+    for each in (options.answer, options.workloads, None if options.answer and path.is_dir() else path):
+        if each is not None:
+            require_file(each)
+    if options.answer is not None and options.num_cards > 1:
+        raise UsageError("A problem and its answer run on one card. Leave out --num-cards.")
 
 
 def require_file(path: Path) -> None:
@@ -90,7 +99,8 @@ class Check:
             self._not_checked.append("generated cases")
         else:
             self._explore(outcomes)
-        if not self._kernels and self._outline.platform.executed_on == "cpu-engine" and not self._failed:
+        on_engine = self._outline.platform.executed_on == "cpu-engine"
+        if on_engine and not (self._kernels or self._failed or self._outline.is_answer):
             message = "The op launched no Triton kernel, so this is a verdict on its host and torch code alone."
             self._findings.append(Finding(kind="no-kernel", verdict=Verdict.PASSED, message=message))
         if options.num_cards > 1:
@@ -193,12 +203,16 @@ class Check:
 
     def _result(self) -> Result:
         outline = self._outline
+        findings = sorted((*outline.notes, *self._findings), key=lambda finding: -finding.verdict.gravity)
+        if self._failed and outline.notes:  # The terminal shows no notes beside a failure.
+            messages = (each.message for each in (findings[0], *outline.notes))
+            findings[0] = replace(findings[0], message="\n".join(messages))
         code = repr((sorted(outline.sources.items()), sorted(self._kernels)))
         return Result(
             operator=outline.name,
             platform=outline.platform,
             seed=self._options.seed,
-            findings=tuple(sorted(self._findings, key=lambda finding: -finding.verdict.gravity)),
+            findings=tuple(findings),
             cases=tuple(self._cases),
             code_hash=hashlib.sha256(code.encode(errors="replace")).hexdigest(),
             not_checked=tuple(dict.fromkeys((*outline.not_checked, *self._not_checked))),

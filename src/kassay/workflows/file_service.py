@@ -10,15 +10,19 @@ import torch
 from kassay import engine
 from kassay.devices.base import Device, open_device
 from kassay.devices.team import join_team
+from kassay.errors import CaseFailed, WorkerLost
 from kassay.judge.cases import Outcome
 from kassay.judge.rig import seed_generators
 from kassay.judge.tampering import TorchFunctions
 from kassay.operators.model import Operator
 from kassay.operators.operator_file import load_operator_file
+from kassay.operators.problems.loading import load_problem
+from kassay.operators.problems.problem import Problem, Setting
 from kassay.results import Finding
 from kassay.seats import ALONE, Seat
 from kassay.targets import find_target
 from kassay.tracing.poison import poisoned
+from kassay.workflows.answers import Answer
 from kassay.workflows.local import LocalExaminer, imported_sources
 from kassay.workflows.options import CheckOptions, Inquest, Outline, Request
 
@@ -34,6 +38,7 @@ class Service:
         self._path, self._options = settings
         self._announce = announce
         self._for_life = ExitStack()
+        self._problem: Problem | None = None
 
     def outline(self, seat: Seat = ALONE) -> Outline:
         self._announce("Opening the device")
@@ -42,20 +47,26 @@ class Service:
         sys.argv = [str(self._path)]
         before, functions = set(imported_sources()), TorchFunctions()
         seed_generators(device, self._options.seed)
-        with poisoned(0):  # A workspace that the file makes once is fresh memory too.
-            operator = self._load(device)
+        try:
+            with poisoned(0):  # A workspace that the file makes once is fresh memory too.
+                operator = self._load(device)
+        except CaseFailed as failure:
+            raise WorkerLost(failure.finding, failure.stage) from None
         if operator.shmem is not None:
             self._for_life.enter_context(device.shared_pool(operator.shmem))
-        sources = {str(self._path), *imported_sources()} - before
+        files = [self._path] if self._problem is None else self._problem.sources
+        sources = {*map(str, files), *imported_sources()} - before
         self._examiner = LocalExaminer(
             operator, device, self._options, functions, sources=sources, announce=self._announce, is_disposable=True
         )
         self._outline, self._threads = self._examiner.outline(), max(torch.get_num_threads() // seat.local_size, 1)
-        return self._outline
+        self._answer = None if self._problem is None else Answer(self._problem, self._examiner.trial)
+        return self._outline if self._answer is None else self._answer.outline(self._outline)
 
     def examine(self, request: Request) -> Outcome:
         self._choose_threads(request)
-        return self._examiner.examine(request)
+        outcome = self._examiner.examine(request)
+        return outcome if self._answer is None else self._answer.outcome(request, outcome)
 
     def compare_formulas(self, request: Request, outcome: Outcome) -> Outcome:
         self._choose_threads(request)
@@ -70,7 +81,17 @@ class Service:
         self._for_life.close()
 
     def _load(self, device: Device) -> Operator:
-        return load_operator_file(self._path)
+        options = self._options
+        setting = Setting(
+            device=device.torch_device,
+            emulated=device.emulated,
+            free_bytes=device.free_bytes(),
+            max_elements=options.max_elements,
+            reseed=lambda number: seed_generators(device, options.seed + number),
+        )
+        answer, workloads = (each and each.absolute() for each in (options.answer, options.workloads))
+        self._problem = load_problem(self._path, answer, workloads, setting)
+        return load_operator_file(self._path) if self._problem is None else self._problem.operator
 
     def _open_device(self, seat: Seat) -> Device:
         device = open_device(self._options.device, find_target(self._options.target))

@@ -27,11 +27,18 @@ class CheckOptions:
     strict: bool = False
     save_failure: Path | None = None
     num_cards: int = 1
+    answer: Path | None = None
+    """If there is one, the file that is checked is another harness's problem."""
+    workloads: Path | None = None
+    max_elements: int | None = None
+    """The size to which such a problem is shrunk."""
 
     def __post_init__(self) -> None:
         find_target(self.target)
         if self.num_cards < 1:
             raise UsageError(f"--num-cards must be 1 or more, not {self.num_cards}.")
+        if self.max_elements is not None and self.max_elements < 1:
+            raise UsageError(f"--max-elements must be 1 or more, not {self.max_elements}.")
         if not self.timeout > 0:
             raise UsageError(f"The timeout must be more than 0 seconds, not {self.timeout:g}.")
         for name, value in (("atol", self.atol), ("rtol", self.rtol)):
@@ -53,6 +60,10 @@ class Outline:
     sources: Mapping[str, str]
     """A hash of each of the user's files that were imported, by its name."""
     varies_values: bool
+    notes: tuple[Finding, ...] = ()
+    """What loading it changed, such as its sizes."""
+    is_answer: bool = False
+    """To another harness's problem."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,0 +1,1 @@
+"""Other harnesses' problems and their answers: KernelBench, flashinfer-bench and SOL-ExecBench."""
