@@ -15,17 +15,20 @@ import socket
 import sys
 import time
 import traceback
+from collections.abc import Iterator
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import NoReturn
 
 import psutil
 
-from kassay.errors import OutOfStep, UsageError
-from kassay.workflows.messages import Failure, Reply, Stage
+from kassay.errors import OutOfStep, UsageError, WorkerLost
+from kassay.workflows.messages import OVER_MEMORY, Confines, Failure, Reply, Stage
 
 _PR_SET_CHILD_SUBREAPER = 36
 _STACK_DUMP_SECONDS = 0.2
+_WEIGHING_SECONDS, _CENSUS_SECONDS = 0.02, 0.5
+"""Finding a worker's descendants takes far longer than reading their sizes."""
 
 
 def serve(control: socket.socket, service: str) -> None:
@@ -56,9 +59,12 @@ def _keep(service: type, leash: int, channel: int, output: int, stacks: int) -> 
     if sys.platform == "linux":  # Orphans, even those in a session of their own, become our children.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    command = Connection(leash)
+    confines: Confines = command.recv()
     worker = os.fork()
     if worker == 0:
-        os.close(leash)
+        command.close()
+        os.environ.update(confines.environment)
         _work(service, Connection(channel), output, stacks)
     os.close(channel)
     os.close(output)
@@ -67,14 +73,19 @@ def _keep(service: type, leash: int, channel: int, output: int, stacks: int) -> 
     os.set_blocking(wake, False)
     signal.set_wakeup_fd(wake)
     signal.signal(signal.SIGCHLD, lambda *_: None)
-    command = Connection(leash)
-    status = None
+    status: int | str | None = None
+    sizes = _resident_bytes(worker)
     try:
         while status is None:
             ended, how = os.waitpid(worker, os.WNOHANG)
             if ended:
                 status = os.waitstatus_to_exitcode(how)
-            elif command in wait([command, woken]):
+            elif not (ready := wait([command, woken], _WEIGHING_SECONDS if confines.memory_bytes else None)):
+                if next(sizes) > (confines.memory_bytes or 0):
+                    os.kill(worker, signal.SIGUSR2)
+                    time.sleep(_WEIGHING_SECONDS)
+                    status = OVER_MEMORY
+            elif command in ready:
                 if command.recv():  # It asks where the worker is stuck.
                     os.kill(worker, signal.SIGUSR2)
                     time.sleep(_STACK_DUMP_SECONDS)
@@ -84,6 +95,20 @@ def _keep(service: type, leash: int, channel: int, output: int, stacks: int) -> 
     finally:
         _end_descendants(worker)
     command.send(status)
+
+
+def _resident_bytes(worker: int) -> Iterator[int]:
+    """A limit on the address space would not do: CUDA and the engine reserve far more than they touch."""
+    processes, census = [psutil.Process(worker)], time.monotonic()
+    while True:
+        if time.monotonic() > census + _CENSUS_SECONDS:
+            processes, census = psutil.Process().children(recursive=True), time.monotonic()
+        total = 0
+        for process in processes:
+            with contextlib.suppress(psutil.Error):
+                # Forked processes share most of their pages, which only the slower count divides among them.
+                total += process.memory_info().rss if len(processes) == 1 else process.memory_full_info().pss
+        yield total
 
 
 def _end_descendants(worker: int) -> None:
@@ -122,7 +147,7 @@ def _work(service: type, channel: Connection, output: int, stacks: int) -> NoRet
         method, arguments = channel.recv()
         try:
             send(Reply(getattr(instance, method)(*arguments)))
-        except (UsageError, OutOfStep) as error:
+        except (UsageError, OutOfStep, WorkerLost) as error:
             send(error)
         except BaseException:
             send(Failure(traceback.format_exc()))

@@ -1,6 +1,19 @@
-"""What a worker sends to the command."""
+"""What passes between the command and a worker or its keeper."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+OVER_MEMORY = "over-memory"
+"""What a keeper sends in place of an exit status when it has ended its worker for that."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Confines:
+    """The first thing that a keeper is sent."""
+
+    memory_bytes: int | None = None
+    """For the worker and all that it starts."""
+    environment: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,8 @@
 """Run the user's code in another process, so that a crash, an exit or an endless loop becomes a finding."""
 
 import contextlib
+import copy
+import math
 import os
 import signal
 import socket
@@ -9,23 +11,42 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from multiprocessing.connection import Connection, Pipe, wait
 from typing import Any, Self
 
 from kassay.errors import OutOfStep, UsageError, WorkerLost
 from kassay.frames import lines_in_dump, waits_for_ranks
 from kassay.results import Finding, Verdict
-from kassay.workflows.messages import Failure, Reply, Stage
+from kassay.workflows.messages import OVER_MEMORY, Confines, Failure, Reply, Stage
 
 INTERRUPTED = "interrupted"
 _KEPT_OUTPUT_BYTES = 4096
 
 
+@dataclass(kw_only=True)
+class Allowance:
+    """What the workers of one file may use between them, and what befell them."""
+
+    confines: Confines = field(default_factory=Confines)
+    seconds: float = math.inf
+    started: float = field(default_factory=time.monotonic)
+    overrun: Finding | None = None
+    """Set once the time or the memory has run out."""
+    was_killed: bool = False
+    """Whether one was ended by SIGKILL, which seldom is the file's own doing."""
+
+    @property
+    def deadline(self) -> float:
+        return self.started + self.seconds
+
+
 class ForkServer:
     """The command's end of `forkserver`. It starts to import torch at once, and `start` waits for that."""
 
-    def __init__(self, service: str) -> None:
+    def __init__(self, service: str, environment: Mapping[str, str] | None = None) -> None:
+        self._allowance: Allowance | None = None
         self._control, theirs = socket.socketpair()
         with theirs:
             self._process = subprocess.Popen(
@@ -36,6 +57,7 @@ class ForkServer:
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 start_new_session=True,
+                env={**os.environ, **(environment or {})},
             )
 
     def __enter__(self) -> Self:
@@ -46,21 +68,37 @@ class ForkServer:
         self._process.kill()
         self._process.wait()
 
+    @property
+    def is_running(self) -> bool:
+        return self._process.poll() is None
+
+    def within(self, allowance: Allowance) -> Self:
+        """The same server, with workers that keep to `allowance`."""
+        view = copy.copy(self)
+        view._allowance = allowance
+        return view
+
     def start(self, settings: object, echo: Callable[[bytes], object] | None = None) -> "Worker":
         """A new worker that holds `Service(settings, announce)`. `echo` is given all that it prints."""
+        if self._allowance is not None and self._allowance.overrun is not None:
+            raise WorkerLost(self._allowance.overrun, "The worker")
         with self._control.makefile("rb") as stream:
             complaint = stream.read().decode()
         if not complaint:
             with contextlib.suppress(ConnectionError):
-                return Worker(self._control, settings, echo)
+                return Worker(self._control, settings, echo, self._allowance or Allowance())
         raise UsageError(f"torch and Triton cannot be loaded here.\n{complaint or 'The process that tried has died.'}")
 
 
 class Worker:
     """One process that runs the user's code."""
 
-    def __init__(self, control: socket.socket, settings: object, echo: Callable[[bytes], object] | None) -> None:
+    def __init__(
+        self, control: socket.socket, settings: object, echo: Callable[[bytes], object] | None, allowance: Allowance
+    ) -> None:
+        self._allowance = allowance
         self._leash, keepers = Pipe()
+        self._leash.send(allowance.confines)
         self._channel, workers = Pipe()
         self._output, printed = os.pipe()
         os.set_blocking(self._output, False)
@@ -80,7 +118,7 @@ class Worker:
             self._channel.send((method, arguments))
         watched: list[Connection | int] = [self._channel, self._leash, self._output]
         deadline = time.monotonic() + timeout
-        while (remaining := deadline - time.monotonic()) > 0:
+        while (remaining := min(deadline, self._allowance.deadline) - time.monotonic()) > 0:
             ready = wait(watched, min(remaining, 3600))
             if self._output in ready and not self._read_output():
                 watched.remove(self._output)
@@ -91,7 +129,7 @@ class Worker:
                         announce(name)
                     case Reply(value):
                         return value
-                    case UsageError() | OutOfStep() as error:
+                    case UsageError() | OutOfStep() | WorkerLost() as error:
                         raise error
                     case Failure(trace):
                         raise self._lose("internal", f"kassay itself failed, and this is not your fault:\n{trace}")
@@ -101,8 +139,15 @@ class Worker:
                 status = self._exit_status()
                 if status is None and self._interrupted:
                     raise self._lose(INTERRUPTED, f"{self._stage} was stopped.")
+                if isinstance(status, str):
+                    cap = (self._allowance.confines.memory_bytes or 0) / 2**30
+                    raise self._overrun(OVER_MEMORY, f"{self._stage} took over {cap:g} GiB of memory (--memory).")
+                self._allowance.was_killed |= status in (None, -signal.SIGKILL)
                 raise self._lose("crash", f"{self._stage} {ending(status)}")
         self._stop(dump_stacks=True)
+        if deadline > self._allowance.deadline:
+            limit = f"the file's {self._allowance.seconds:g} s ran out (--file-timeout)"
+            raise self._overrun("timeout", f"{self._stage} was running when {limit}.")
         message = f"{self._stage} timed out after {timeout:g} s. If it is only slow, raise --timeout."
         raise self._lose("timeout", message)
 
@@ -144,11 +189,16 @@ class Worker:
         self._exit_status()
         self._read_output()
 
-    def _exit_status(self) -> int | None:
+    def _exit_status(self) -> int | str | None:
         try:
             return self._leash.recv()
         except (EOFError, ConnectionError):
             return None
+
+    def _overrun(self, kind: str, message: str) -> WorkerLost:
+        loss = self._lose(kind, message)
+        self._allowance.overrun = self._allowance.overrun or loss.finding
+        return loss
 
     def _lose(self, kind: str, message: str) -> WorkerLost:
         self._read_output()
