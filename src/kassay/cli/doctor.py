@@ -12,9 +12,9 @@ from kassay.workflows.versions import versions
 def doctor(
     output_dir: Annotated[Path | None, Option(metavar="DIR", help="Keep the reports of the backends' tests.")] = None,
 ) -> None:
-    """Test this machine: each installed device and backend, on something whose answer is known.
+    """Test this machine: what is installed, and each device and backend on something whose answer is known.
 
-    It exits 4 if one that is present fails.
+    It says how to get what is missing, and exits 4 if something that is present fails.
     """
     from kassay.workflows.doctor import diagnose  # It loads NumPy, which no other command should wait for.
 
