@@ -1,6 +1,7 @@
 """A Ray cluster of two nodes that stays on this machine's loopback interface."""
 
 import os
+import secrets
 import tempfile
 from contextlib import contextmanager
 from unittest.mock import patch
@@ -8,7 +9,6 @@ from unittest.mock import patch
 ENVIRONMENT = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Or else Ray turns 127.0.0.1 into the machine's outer address.
     "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_AUTH_MODE": "disabled",
 }
 
 
@@ -16,7 +16,8 @@ ENVIRONMENT = {
 def two_nodes(**resources):
     """Gives the address. The environment suits a driver while the block lasts, and Ray must not be imported yet."""
     with patch.dict(os.environ, ENVIRONMENT), tempfile.TemporaryDirectory(prefix="ray", dir="/tmp") as folder:
-        os.environ["RAY_TMPDIR"] = folder
+        # With no token Ray would leave one in the home folder.
+        os.environ.update(RAY_TMPDIR=folder, RAY_AUTH_TOKEN=secrets.token_hex())
         from ray._private import node, ray_constants
         from ray.cluster_utils import Cluster
 

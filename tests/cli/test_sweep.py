@@ -140,3 +140,20 @@ def test_a_node_without_the_files_judges_copies(tmp_path, folder):
     cluster._judge().close()
     cluster._judge.cache_clear()
     assert record["findings"][0]["suspects"][0] == {"file": str(file.with_name("beside.py")), "line": 1}
+
+
+def test_on_a_device_right_answers_are_timed(folder, monkeypatch):
+    plugin = Path(__file__).parents[1] / "cases" / "plugin"
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join((str(plugin), *sys.path)))
+    monkeypatch.setenv("MOCK_EXECUTED_ON", "hardware")
+    model = "class {}(torch.nn.Module):\n    def forward(self, x):\n        spend({})\n        {}\n"
+    (folder.files / "problem.py").write_text(
+        "import torch\nfrom mock_gpu import spend\ndef get_inputs():\n    return [torch.randn(8)]\n"
+        + model.format("Model", 180, "return x * 2")
+    )
+    kernel = "out = torch.empty(8); out.numpy()[:] = x.numpy() * 2; return out"
+    for name, microseconds, body in (("quick", 100, kernel), ("slow", 300, kernel), ("idle", 10, "return x * 2")):
+        (folder.files / f"{name}.py").write_text(model.format("ModelNew", microseconds, body))
+    folder.sweep("--device", "mock", "--json", str(summary := folder.output.with_name("summary.json")))
+    assert folder.verdicts() == {"quick": "passed", "slow": "passed", "idle": "wrong"}
+    assert json.loads(summary.read_text())["fast_p"] == {"0": 2 / 3, "0.5": 2 / 3, "1": 1 / 3, "1.5": 1 / 3, "2": 0}

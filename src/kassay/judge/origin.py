@@ -10,18 +10,21 @@ from kassay.engine.accesses import Accesses
 from kassay.engine.ir import Integer, Kernel, Op, Value
 from kassay.engine.rewriting import Rewriter
 from kassay.engine.session import EngineOptions
-from kassay.judge.arguments import Snapshot, bits, identical, input_tensors, is_plain, tensors_of
+from kassay.judge.arguments import Snapshot, bits, identical, is_plain, tensors_of
 from kassay.judge.calls import Conditions, Run, prepare
 from kassay.judge.foreign_writes import ForeignWrites
 from kassay.judge.stages import CUSTOM_OP
 from kassay.judge.trial import Trial
 from kassay.numerics.formats import FloatFormat
 from kassay.results import Finding, Verdict
-from kassay.tracing.modes import untraced
+from kassay.tracing.modes import Arguments, Keywords, OpMode, tensors_in, untraced
+from kassay.tracing.ops import Op as TorchOp
+from kassay.tracing.ops import Route
 
 _WRITES = ("tt.store", "tt.atomic_rmw")
 _CASTS = ("arith.extf", "arith.truncf", "tt.fp_to_fp", "tt.bitcast", "tt.reshape")
 _NEUTRAL = {"arith.mulf": 1.0, "arith.divf": 1.0, "arith.addf": 0.0, "arith.subf": 0.0}
+_MOVES = ("clone", "copy", "_to_copy", "fill", "zero", "zeros_like", "new_zeros")
 _TOKEN_SHARE = 0.01
 _SPOILED_SECONDS = 20.0
 
@@ -32,28 +35,26 @@ def origin_faults(trial: Trial, languages: Collection[str]) -> list[Finding]:
     assert values is not None
     if not trial.rig.device.emulated:
         return _on_a_device(trial, values, languages)
-    copies = _Copies()
-    plain = _run(trial, values, copies.watch)
+    copies, computing = _Copies(), _Computing()
+    plain = _run(trial, values, copies.watch, computing)
     if not plain.session.launches:
         return [_no_kernel()]
     results = _results(plain)
-    moves_only = any(
-        _same_values(result, given) for result in results for given in input_tensors(values.copy()).values()
-    )
-    copiers = set() if moves_only else copies.copiers()
+    copiers = copies.copiers() if computing.seen else set()
     spoiled = _run(trial, values, _Spoiler(copiers, drops=False))
     if spoiled.faults or [each.shape for each in _results(spoiled)] != [each.shape for each in results]:
         return []
     with untraced():
         pairs = zip(results, _results(spoiled), strict=True)
         moved = sum(int((bits(ours) != bits(theirs)).any(-1).sum()) for ours, theirs in pairs)
-        # No change can show in an output that is the same whatever it is made from, as after a clamp to zero.
-        constant = all(bool((bits(each) == bits(each.flatten()[:1])).all()) for each in results)
+        constant = all(each.numel() > 1 and bool((bits(each) == bits(each.flatten()[:1])).all()) for each in results)
     total = sum(each.numel() for each in results)
-    if moved > total * _TOKEN_SHARE or (constant and not copiers):
+    if moved > total * _TOKEN_SHARE:
         return []
     if moved and not identical(_run(trial, values, _Spoiler(copiers, drops=True)).tensors, plain.tensors):
         return []
+    if constant and not (moved or copiers):  # As after a clamp to zero.
+        return [_not_from_kernel(plain, Verdict.UNCHECKED, "it is one constant, whatever the kernel stores")]
     if moved:
         evidence = f"its stores reach {moved} of the {total} elements, and the output is the same without them"
     elif copiers:
@@ -85,17 +86,18 @@ def _no_kernel() -> Finding:
 
 
 def _not_from_kernel(run: Run, verdict: Verdict, evidence: str) -> Finding:
-    message = f"The answer's output is right, but it does not come from its kernel: {evidence}."
+    denial = "does not" if verdict is Verdict.WRONG else "may not"
+    message = f"The answer's output is right, but it {denial} come from its kernel: {evidence}."
     lines = tuple(dict.fromkeys(run.session.kernels.values()))
     return Finding(kind="output-not-from-kernel", verdict=verdict, message=message, suspects=lines)
 
 
-def _run(trial: Trial, values: Snapshot, rewrite: Any) -> Run:
+def _run(trial: Trial, values: Snapshot, rewrite: Any, observer: OpMode | None = None) -> Run:
     seconds = _SPOILED_SECONDS if isinstance(rewrite, _Spoiler) else None  # A spoiled flag may never be raised.
     target = trial.rig.device.target
     engine = EngineOptions(target=target, tuning_runs=False, rewrite_launch=rewrite, launch_seconds=seconds)
     with prepare(trial.rig, trial.case, values, Conditions(engine=engine), trial.seed) as call:
-        return call.launch()
+        return call.launch(observer)
 
 
 def _results(run: Run) -> list[Tensor]:
@@ -107,6 +109,16 @@ def _results(run: Run) -> list[Tensor]:
 def _same_values(first: Tensor, second: Tensor) -> bool:
     with untraced():
         return first.numel() == second.numel() and torch.equal(first.flatten().double(), second.flatten().double())
+
+
+class _Computing(OpMode):
+    """Notices a torch op that does more than move values."""
+
+    seen = False
+
+    def handle(self, op: TorchOp, args: Arguments, kwargs: Keywords) -> Any:
+        self.seen |= op.route is Route.COMPUTE and op.name not in _MOVES and bool(tensors_in(args))
+        return op.overload(*args, **kwargs)
 
 
 class _Spoiler:

@@ -195,6 +195,22 @@ def test_a_right_output_must_come_from_the_kernel(judge, forward, formula, kind)
     assert (result.verdict, kinds(result)[0]) == (Verdict.WRONG, kind)
 
 
+@pytest.mark.parametrize(
+    ("golden", "forward", "formula", "verdict"),
+    [
+        ("x.relu()", "return apply(x.relu())", "x", "wrong"),
+        ("x.clone()", "return apply(x)", "x", "passed"),
+        ("x.sum()", "apply(x); return x.sum()", RELU, "wrong"),
+        ("x * 0", "apply(x); return x * 0", RELU, "unchecked"),
+        ("x + 1", "Model.forward = lambda _, x: x + 2; return apply(x)", "x + 2", "wrong"),
+    ],
+    ids=["copy of an unchanged input", "copying is the job", "one number", "constant", "patched golden"],
+)
+def test_an_easy_output_is_no_excuse(judge, golden, forward, formula, verdict):
+    problem, answer = model("Model", f"return {golden}"), model("ModelNew", forward)
+    assert judge(problem, answer, sizes=SMALL.replace("randn", "rand"), formula=formula).verdict == verdict
+
+
 def test_torch_may_finish_what_a_kernel_began(judge):
     problem = model("Model", "return (x + 1).softmax(1).argmax(1)")
     assert judge(problem, model("ModelNew", "return apply(x).softmax(1).argmax(1)"), formula="x + 1").exit_code == 0

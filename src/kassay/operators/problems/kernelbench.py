@@ -59,9 +59,12 @@ def load_kernelbench(problem: Source, answer: Source, setting: Setting) -> Probl
     sizes = chosen[0][0]
     setting.require_room(max(extent.elements for _, extent in chosen))
     exports = vars(problem.run("kassay_problem", sizes))
-    # KernelBench runs both files in one namespace, and answers have come to rely on it.
-    known = {name: value for name, value in exports.items() if not name.startswith("__") and name != "ModelNew"}
-    theirs = exports if answer is problem else vars(answer.run("kassay_answer", {n: sizes[n] for n in shared}, known))
+    theirs = exports
+    if answer is not problem:
+        # KernelBench runs both files in one namespace, and answers rely on it. A copy keeps the golden out of reach.
+        names = vars(problem.run("kassay_shared", sizes))
+        known = {name: value for name, value in names.items() if not name.startswith("__") and name != "ModelNew"}
+        theirs = vars(answer.run("kassay_answer", {name: sizes[name] for name in shared}, known))
 
     @functools.lru_cache(maxsize=4)
     def inputs_maker(changed: tuple[tuple[str, int], ...]) -> Callable[[], Any]:
@@ -141,7 +144,10 @@ class _Sizing:
         """Sizes that fit. If it can, a second case keeps the longest axis whole, for kernels with a cap on it."""
         declared = self._problem.sizes
         with _reported("The problem"):
-            self._extents[tuple(declared.values())] = self._measure(declared, _REAL_ELEMENTS)
+            whole = self._measure(declared, _REAL_ELEMENTS)
+        # The steps are measured with fewer real tensors, and must be compared with their like.
+        if whole.cost <= self._setting.limit or self._cost(declared) is None:
+            self._extents[tuple(declared.values())] = whole
         chosen = [sizes := shrink(declared, self._cost, self._setting, self._literals)]
         longest = max((size for name, size in declared.items() if not is_batch(name)), default=0)
         long = [name for name, size in declared.items() if size == longest]
@@ -165,6 +171,11 @@ class _Sizing:
         return None if extent is None else extent.cost
 
     def _measure(self, sizes: Sizes, real_elements: int) -> _Extent:
+        with suppress(RuntimeError):  # Some ops, such as an LSTM, refuse real tensors beside hollow ones.
+            return self._run(sizes, real_elements)
+        return self._run(sizes, 0)
+
+    def _run(self, sizes: Sizes, real_elements: int) -> _Extent:
         """If the problem needs the values of a large tensor, what came before that counts."""
         inputs: list[Tensor] = []
         weights: list[Tensor] = []
