@@ -53,7 +53,7 @@ def test_answers_find_their_problems_by_name(found, tmp_path):
 
 
 def test_the_only_problem_of_a_folder_is_that_of_its_answers(found):
-    items, _ = found({"problem.py": PROBLEM, "one.py": ANSWER, "whole.py": PROBLEM + ANSWER})
+    items, _ = found({"problem.py": PROBLEM, "one.py": ANSWER + "def custom_op(): pass", "whole.py": PROBLEM + ANSWER})
     assert [(each.file.stem, each.problem and each.problem.stem) for each in items] == [
         ("one", "problem"),
         ("whole", None),

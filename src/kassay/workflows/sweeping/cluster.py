@@ -59,7 +59,7 @@ class RayPool:
             room = self._jobs or 2 * max(self._slots(), 1)  # Tasks that wait are what makes a cluster grow.
             while len(running) < room and (item := next(waiting, None)) is not None:
                 files = {file: file.read_bytes() for file in item.files() if os.access(file, os.R_OK)}
-                running[task.remote(item, files, terms)] = item
+                running[task.remote(item, files, terms, on_card=bool(cards))] = item
             if not running:
                 return
             for done in self._ray.wait(list(running), timeout=_LOOK_SECONDS)[0]:
@@ -94,11 +94,11 @@ def _judge() -> Judge:
     return Judge()
 
 
-def judge_on_node(item: Item, files: Mapping[Path, bytes], terms: Terms) -> Record:
+def judge_on_node(item: Item, files: Mapping[Path, bytes], terms: Terms, *, on_card: bool = False) -> Record:
     """Files are read where they lie if this node has them too, and otherwise from copies."""
     # Ray names the task's cards in these, and they may be others than those of the last task.
     cards = {name: value for name, value in os.environ.items() if name.endswith("_VISIBLE_DEVICES")}
-    jobs = (os.cpu_count() or 1) if terms.options.device == "cpu" else 1
+    jobs = 1 if on_card else os.cpu_count() or 1
     confines = Confines(memory_bytes=memory_cap(terms, jobs), environment=cards)
     if all(os.access(file, os.R_OK) and file.read_bytes() == data for file, data in files.items()):
         return _judge().judge(item, terms, confines)

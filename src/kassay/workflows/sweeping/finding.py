@@ -13,6 +13,7 @@ from kassay.errors import UsageError
 from kassay.operators.problems.files import find_files
 
 _OPERATOR = re.compile(rb"^(?:def |from .* import .*\b)?(?:make_cases|custom_op|build_plan)\b", re.MULTILINE)
+_CASES = re.compile(rb"^(?:def )?make_cases\b", re.MULTILINE)
 _OP = re.compile(rb"^(?:def )?(?:custom_op|build_plan)\b", re.MULTILINE)
 _ANSWER = re.compile(rb"^(?:class )?ModelNew\b", re.MULTILINE)
 _MODEL = re.compile(rb"^class Model\b", re.MULTILINE)
@@ -78,7 +79,7 @@ def find_items(paths: Sequence[Path], problems: Path | None) -> tuple[list[Item]
         is_problem = catalogue.holds(file) if catalogue else _is_problem(text)
         if file not in named and (is_problem or (is_module and not (_OP.search(text) or _ANSWER.search(text)))):
             skipped.append(file)
-        elif _OPERATOR.search(text):
+        elif _CASES.search(text) or (_OPERATOR.search(text) and not (_ANSWER.search(text) or _MODEL.search(text))):
             items.append(Item(file))
         elif catalogue is not None:
             items.append(catalogue.pair(file))

@@ -33,9 +33,9 @@ def sweep(
         raise UsageError(f"--output {output} could be taken for a file to judge. Give a name that ends in .jsonl.")
     progress("Importing torch" if ray is None else "Joining the cluster")
     with Ledger(output) as ledger, closing(_open_pool(terms, jobs, ray)) as pool:
-        timing = None if pool.device == "cpu" else terms.timing  # The engine's times say nothing of a GPU's.
-        terms = replace(terms, options=replace(terms.options, device=pool.device), timing=timing)
-        conditions = repr((terms, versions()))
+        if pool.device == "cpu":  # The engine's times say nothing of a GPU's.
+            terms = replace(terms, timing=None)
+        conditions = repr((replace(terms, options=replace(terms.options, device=pool.device)), versions()))
         tally, waiting = Tally(), {str(item.file): item for item in items}
         ours = set(waiting)
 
