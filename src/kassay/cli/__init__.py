@@ -12,6 +12,7 @@ from kassay.cli.check import check
 from kassay.cli.compare import compare
 from kassay.cli.doctor import doctor
 from kassay.cli.equiv import equiv
+from kassay.cli.sweep import sweep
 from kassay.errors import UsageError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -19,6 +20,7 @@ app.command()(check)
 app.command()(equiv)
 app.command()(bench)
 app.command(cls=CaseCommand)(case)
+app.command()(sweep)
 app.command()(compare)
 app.command()(doctor)
 app.command("exec", context_settings=execute.SETTINGS)(execute.execute)

@@ -40,12 +40,12 @@ def selector(cases: Sequence[Case], index: int) -> str:
 def repeat_command(
     path: Path, options: CheckOptions, only: str = "", variation: Variation | None = None, *, command: str = "check"
 ) -> str:
-    file = f"./{path}" if str(path).startswith("-") else str(path)
-    words = ["kassay", command, file, "--seed", str(options.seed), *(("--only", only) if only else ())]
+    files = [f"./{each}" if str(each).startswith("-") else str(each) for each in (path, options.answer) if each]
+    words = ["kassay", command, *files, "--seed", str(options.seed), *(("--only", only) if only else ())]
     if variation is not None:
         words += ["--variation", str(variation)]
     defaults = CheckOptions()
-    for name in ("device", "target", "timeout", "atol", "rtol", "num_cards"):
+    for name in ("device", "target", "timeout", "atol", "rtol", "num_cards", "workloads", "max_elements"):
         if getattr(options, name) != getattr(defaults, name):
             words += [f"--{name.replace('_', '-')}", str(getattr(options, name))]
     return shlex.join(words + ["--strict"] * options.strict)
