@@ -15,6 +15,7 @@ from kassay.cli.equiv import equiv
 from kassay.cli.explain import explain
 from kassay.cli.plan import plan
 from kassay.cli.report import report
+from kassay.cli.sweep import sweep
 from kassay.errors import UsageError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -25,6 +26,7 @@ app.command(cls=CaseCommand)(case)
 app.command()(report)
 app.command()(plan)
 app.command()(explain)
+app.command()(sweep)
 app.command()(compare)
 app.command()(doctor)
 app.command("exec", context_settings=execute.SETTINGS)(execute.execute)

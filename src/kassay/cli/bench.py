@@ -7,23 +7,25 @@ from rich.console import Console
 from typer import Option
 
 from kassay.cli import flags
-from kassay.cli.check import echo, make_folder
+from kassay.cli.check import echo
+from kassay.cli.check_flags import CheckFlags, Subject, with_check_flags
 from kassay.cli.outputs import Outputs
-from kassay.cli.ranks import NumCards, count_ranks, leading
+from kassay.cli.ranks import leading
 from kassay.render.bench import render_bench
 from kassay.render.csv_file import write_csv
 from kassay.render.progress import showing_progress
 from kassay.timing.figures import BenchResult
 from kassay.timing.protocol import TimingOptions
 from kassay.workflows.bench import SERVICE, bench_file
-from kassay.workflows.options import CheckOptions
 
-_DEFAULTS, _TIMING = CheckOptions(), TimingOptions()
+_TIMING = TimingOptions()
 
 
+@with_check_flags("variation")
 def bench(
-    file: flags.OperatorFile,
-    num_cards: NumCards = None,
+    file: Subject,
+    *,
+    given: CheckFlags,
     output: Annotated[Path | None, Option(metavar="CSV", help="Write one row for each case.")] = None,
     correctness_only: Annotated[bool, Option("--correctness-only", help="Check, and do not time.")] = False,
     baseline: Annotated[
@@ -37,19 +39,9 @@ def bench(
     max_seconds: Annotated[
         float, Option(metavar="SECONDS", help="How long a case may go on past those numbers, to become stable.")
     ] = _TIMING.max_seconds,
-    device: flags.Device = _DEFAULTS.device,
-    target: flags.Target = _DEFAULTS.target,
     json: flags.Json = None,
     html: flags.Html = None,
     junit: flags.Junit = None,
-    seed: flags.Seed = _DEFAULTS.seed,
-    timeout: flags.Timeout = _DEFAULTS.timeout,
-    atol: flags.Atol = None,
-    rtol: flags.Rtol = None,
-    only: flags.Only = None,
-    declared_only: flags.DeclaredOnly = False,
-    strict: flags.Strict = False,
-    save_failure: flags.SaveFailure = None,
     show_output: flags.ShowOutput = False,
 ) -> None:
     """Check an operator, and if it is right, time it against its golden.
@@ -58,21 +50,11 @@ def bench(
     """
     with leading(SERVICE, file, echo if show_output else None) as job:
         own = {"--output": (output, write_csv)}
-        with Outputs([file], seed=seed, json=json, html=html, junit=junit, own=own, kind=BenchResult) as outputs:
+        with Outputs(
+            given.files(file), seed=given.seed, json=json, html=html, junit=junit, own=own, kind=BenchResult
+        ) as outputs:
             timing = TimingOptions(warmups=warmups, runs=runs, max_seconds=max_seconds, cache=cache, baseline=baseline)
-            options = CheckOptions(
-                device=device,
-                target=target,
-                seed=seed,
-                timeout=timeout,
-                atol=atol,
-                rtol=rtol,
-                only=tuple(only or ()),
-                declared_only=declared_only,
-                strict=strict,
-                save_failure=save_failure and make_folder(save_failure),
-                num_cards=count_ranks(num_cards, job),
-            )
+            options = given.options(job)
             with showing_progress(Console(stderr=True, quiet=show_output)) as progress:
                 result = bench_file(
                     file,
