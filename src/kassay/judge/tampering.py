@@ -1,6 +1,7 @@
 """Keep what the user's code does to torch's own functions away from the golden and the comparison."""
 
 import inspect
+from operator import is_
 
 import torch
 
@@ -13,14 +14,19 @@ class TorchFunctions:
     def __init__(self) -> None:
         self._originals = {owner: _functions(owner) for owner in _OWNERS}
         self._replacements: dict[tuple[object, str], object] = {}
+        self._sound = {owner: list(vars(owner).values()) for owner in _OWNERS}
+        """All that each held when it was last looked through. This is asked hundreds of times in a check."""
 
     def restore(self) -> None:
         """Put back any that have been replaced, and remember the replacements."""
         for owner, originals in self._originals.items():
+            if len(vars(owner)) == len(self._sound[owner]) and all(map(is_, vars(owner).values(), self._sound[owner])):
+                continue
             for name, value in list(vars(owner).items()):
                 if originals.get(name, value) is not value:
                     self._replacements[owner, name] = value
                     setattr(owner, name, originals[name])
+            self._sound[owner] = list(vars(owner).values())
 
     def replace_again(self) -> None:
         """The op itself may depend on its replacements."""

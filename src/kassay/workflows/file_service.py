@@ -1,5 +1,6 @@
 """What a worker does with an operator file. The fork server imports this module, and with it torch."""
 
+import importlib
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -27,10 +28,13 @@ from kassay.workflows.local import LocalExaminer, imported_sources
 from kassay.workflows.options import CheckOptions, Inquest, Outline, Request
 
 _SMALL_ELEMENTS = 2**18
+_USED_BY_EVERY_WORKER = ("kassay.devices.cpu", "kassay.devices.cuda", "numpy.random")
 
 
 def preload() -> None:
     engine.preload()
+    for name in _USED_BY_EVERY_WORKER:
+        importlib.import_module(name)
 
 
 class Service:
@@ -45,7 +49,7 @@ class Service:
         device = self._open_device(seat)
         self._announce(f"Importing {self._path.name}")
         sys.argv = [str(self._path)]
-        before, functions = set(imported_sources()), TorchFunctions()
+        before, functions = set(sys.modules), TorchFunctions()
         seed_generators(device, self._options.seed)
         try:
             with poisoned(0):  # A workspace that the file makes once is fresh memory too.
@@ -55,7 +59,7 @@ class Service:
         if operator.shmem is not None:
             self._for_life.enter_context(device.shared_pool(operator.shmem))
         files = [self._path] if self._problem is None else self._problem.sources
-        sources = {*map(str, files), *imported_sources()} - before
+        sources = {*map(str, files), *imported_sources(before)}
         self._examiner = LocalExaminer(
             operator, device, self._options, functions, sources=sources, announce=self._announce, is_disposable=True
         )

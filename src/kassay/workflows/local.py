@@ -212,9 +212,10 @@ def _limits(domain: Domain, cases: Sequence[Case], *, gradients: bool) -> Limits
     return Limits(sizes=sizes, layouts=[each for each in layouts if gradients or each != "expanded"], values=values)
 
 
-def imported_sources() -> list[str]:
-    """The user's files among the modules that have been imported."""
-    files = (vars(module).get("__file__") for module in list(sys.modules.values()) if hasattr(module, "__dict__"))
+def imported_sources(before: Collection[str]) -> list[str]:
+    """The user's files among the modules that have been imported, but for the modules named in `before`."""
+    modules = [module for name, module in list(sys.modules.items()) if name not in before]
+    files = (vars(module).get("__file__") for module in modules if hasattr(module, "__dict__"))
     return sorted({file for file in files if isinstance(file, str) and is_users(file) and Path(file).is_file()})
 
 

@@ -23,6 +23,8 @@ from kassay.workflows.messages import OVER_MEMORY, Confines, Failure, Reply, Sta
 
 INTERRUPTED = "interrupted"
 _KEPT_OUTPUT_BYTES = 4096
+_HUGE_PAGES = {"THP_MEM_ALLOC_ENABLE": "1"}
+"""Torch's own switch. Without it, faults on fresh pages take most of the time of a large check."""
 
 
 @dataclass(kw_only=True)
@@ -57,7 +59,7 @@ class ForkServer:
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 start_new_session=True,
-                env={**os.environ, **(environment or {})},
+                env={**_HUGE_PAGES, **os.environ, **(environment or {})},
             )
 
     def __enter__(self) -> Self:

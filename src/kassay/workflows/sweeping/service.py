@@ -8,17 +8,12 @@ import torch
 from kassay.devices.base import ENTRY_POINTS, open_device
 from kassay.targets import find_target
 from kassay.workflows import bench_service
-from kassay.workflows.local import imported_sources
 from kassay.workflows.sweeping.judging import Cards
-
-_WANTED_LATER = ("kassay.devices.cpu", "kassay.devices.cuda", "kassay.operators.problems.definitions", "numpy.random")
 
 
 def preload() -> None:
     bench_service.preload()
-    for name in _WANTED_LATER:
-        importlib.import_module(name)
-    imported_sources()  # It remembers which of the thousands of modules are no user's.
+    importlib.import_module("kassay.operators.problems.definitions")  # It loads pydantic.
 
 
 class Service(bench_service.Service):
