@@ -5,6 +5,9 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
+CONTRACT_CASE = "contract_case"
+"""The label that names a contract's case. Such a case's inputs are made from its labels, and not from its shapes."""
+
 
 @dataclass(frozen=True)
 class OperatorCase:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from kassay.errors import UsageError
 from kassay.judge.cases import Case
+from operator_api.declarations import CONTRACT_CASE
 
 Slot = tuple[int, int]
 """An input's position and one of its axes."""
@@ -49,14 +50,15 @@ class Dimensions:
     def of(cls, base: Case, cases: Sequence[Case]) -> "Dimensions":
         peers = [base, *(case for case in cases if form(case) == form(base))]
         slots, labels = _slot_columns(peers), _label_columns(peers)
-        named = [column for column in labels if column in slots or not slots]
+        by_labels = CONTRACT_CASE in base.labels
+        named = [column for column in labels if column in slots or not slots or by_labels]
         rules = {column: _find_rule(column, named, labels) for column in slots if column not in labels}
         named += [source for rule in rules.values() if rule for source in rule.sources if source not in named]
         unnamed = [column for column, rule in rules.items() if rule is None and (len(set(column)) > 1 or not named)]
 
         dimensions = cls(base)
         by_column = {}
-        for column in dict.fromkeys((*named, *unnamed)):
+        for column in dict.fromkeys(named if by_labels else (*named, *unnamed)):
             if max(column) <= 1:  # An axis that is always 1 is there to be broadcast.
                 continue
             name = labels[column][0] if column in labels else "input{}.{}".format(*slots[column][0])
@@ -92,7 +94,8 @@ class Dimensions:
 def form(case: Case) -> object:
     """Equal for cases that differ only in their sizes."""
     ranks = tuple(None if shape is None else len(shape) for shape in case.shapes)
-    return ranks, tuple((name, int if type(value) is int else value) for name, value in sorted(case.labels.items()))
+    labels = sorted(item for item in case.labels.items() if item[0] != CONTRACT_CASE)
+    return ranks, tuple((name, int if type(value) is int else value) for name, value in labels)
 
 
 def _slot_columns(cases: Sequence[Case]) -> dict[Column, list[Slot]]:

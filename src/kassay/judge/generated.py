@@ -107,7 +107,7 @@ class Generator:
         size = -(-max(size, dimension.least) // dimension.step) * dimension.step
         for label in dimension.labels:
             if label in self.limits.sizes:
-                size = _nearest(self.limits.sizes[label], size)
+                size = nearest(self.limits.sizes[label], size)
         return size
 
     def _fitted(self, sizes: Mapping[str, int], elements: int = _ELEMENTS) -> dict[str, int]:
@@ -125,6 +125,6 @@ class Generator:
         return {name: size for name, size in chosen.items() if size != free[name].size}
 
 
-def _nearest(allowed: Sequence[int], size: int) -> int:
+def nearest(allowed: Sequence[int], size: int) -> int:
     index = bisect.bisect(allowed, size)
     return min(allowed[max(index - 1, 0) : index + 1], key=lambda each: abs(each - size))

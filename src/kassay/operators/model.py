@@ -30,6 +30,11 @@ class Operator:
     overwrites: Collection[ArgumentKey] = ()
     approximate: bool = False
     domain: Domain = field(default_factory=Domain)
+    contract: Any = None
+    """The `kassay.contracts.Contract` that gave it its golden, if one did."""
+    has_own_inputs: bool = False
+    """Whether the file's `input_factory` stands in for the contract's."""
+    not_checked: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         parameters = [each for function in self._functions for each in _parameters(function)]

@@ -3,7 +3,7 @@
 import importlib.util
 import sys
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +19,11 @@ _MODULE_NAME = "kassay_operator"
 
 
 def load_operator_file(path: Path) -> Operator:
-    exports = vars(import_file(path))
+    """One that names no contract. `workflows.contracted.load_operator` loads any."""
+    return operator_from(vars(import_file(path)), path)
 
+
+def operator_from(exports: Mapping[str, Any], path: Path) -> Operator:
     def setting(name: str, kind: type, default: object = None) -> Any:
         value = exports.get(name)
         if value is not None and not isinstance(value, kind):

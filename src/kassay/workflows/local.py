@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy
@@ -31,12 +31,14 @@ from kassay.locate.rounding import with_formula
 from kassay.locate.sides import Sides
 from kassay.operators.model import Operator
 from kassay.results import Finding
+from kassay.workflows.diagnosis import Diagnosis
 from kassay.workflows.options import CheckOptions, Inquest, Outline, Request, needs_formula, without_line
 from kassay.workflows.stepping import in_step
 from kassay.workflows.versions import versions
 from operator_api import Domain, OperatorCase, RuntimeContext
 
 _FORMULA = "the formula in float64 (on a device, only the command checks it)"
+_DIAGNOSED_ELEMENTS = 2**19
 
 
 class LocalExaminer:
@@ -90,12 +92,13 @@ class LocalExaminer:
         races = (
             ["races between ranks that a late start does not show"] if operator.shmem and device.team.size > 1 else []
         )
+        formula = [_FORMULA] * (not device.emulated and not self._is_disposable)
         return Outline(
             name=operator.name,
             cases=self._cases,
             limits=_limits(operator.domain, self._cases, gradients=operator.gradients),
             platform=replace(where, versions={**versions(), **where.versions}),
-            not_checked=(*device.not_checked, *races, *[_FORMULA] * (not device.emulated and not self._is_disposable)),
+            not_checked=(*device.not_checked, *races, *formula, *operator.not_checked),
             sources=self._sources,
             varies_values=operator.input_factory is None or bool(operator.domain.free_inputs),
         )
@@ -136,12 +139,20 @@ class LocalExaminer:
     def explain(self, finding: Finding, inquest: Inquest) -> Finding:
         if not self._rig.device.emulated:
             return finding
+        diagnosed: Callable[[Finding], Finding] = replace
         try:
             # The op runs hundreds of times, and a full collection takes as long as fifty of those runs.
             with without_collection(), redirect_stdout(io.StringIO()):
-                return self._explained(finding, inquest)
+                if self._rig.operator.contract is not None:
+                    diagnosed = self._diagnosis.of(self.trial(inquest.request))
+                return diagnosed(self._explained(finding, inquest))
         except Exception as error:  # The verdict stands without its line.
-            return without_line(finding, describe(error))
+            return diagnosed(without_line(finding, describe(error)))
+
+    @cached_property
+    def _diagnosis(self) -> Diagnosis:
+        small = (index for index, case in enumerate(self._cases) if case.elements <= _DIAGNOSED_ELEMENTS)
+        return Diagnosis(self._rig.operator.contract, [self.trial(Request(index=index)) for index in small], _sides)
 
     def _explained(self, finding: Finding, inquest: Inquest) -> Finding:
         trial, patcher = self.trial(inquest.request), Patcher()
