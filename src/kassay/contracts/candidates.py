@@ -35,7 +35,7 @@ class Candidate:
     def golden(self, setting: Setting) -> Golden[Any]:
         plain = type(self.spec.reference())
         bases = [each.golden for each in self.slips]
-        golden = _mixed((*bases, plain))(self.spec) if bases else plain(self.spec)
+        golden = type("Mistaken", (*bases, plain), {})(self.spec) if bases else plain(self.spec)
         golden.setting = setting
         return golden
 
@@ -51,11 +51,6 @@ class Candidate:
             matters = not each.needs or any(getattr(self.spec, option, None) for option in each.needs)
             if issubclass(plain, host) and matters and each not in self.causes:
                 yield Candidate(self.spec, (*self.causes, each))
-
-
-@cache
-def _mixed(bases: tuple[type, ...]) -> type[Golden[Any]]:
-    return type("Mistaken", bases, {})
 
 
 def all_slips() -> list[Slip]:

@@ -44,7 +44,7 @@ def load_operator(path: Path) -> Operator:
         given,
         make_cases=make_cases,
         golden=with_signature(contract.golden, contract.inputs),
-        input_factory=given.input_factory or (lambda case, runtime: contract.make_inputs(case, runtime.device)),
+        input_factory=given.input_factory or factory_of(contract),
         dtype=contract.reference().dtype,
         gradients=contract.backward,
         domain=_domain(contract, given.domain),
@@ -65,6 +65,10 @@ def _named(exports: Mapping[str, Any], path: Path) -> Contract | None:
     if not isinstance(named, str | Contract):
         raise UsageError(f"{path.name}: CONTRACT must be a name or a call such as contracts.softmax(), not {named!r}.")
     return contracts.find(named) if isinstance(named, str) else named
+
+
+def factory_of(contract: Contract) -> Callable[[OperatorCase, RuntimeContext], Any]:
+    return lambda case, runtime: contract.make_inputs(case, runtime.device)
 
 
 def _no_cases(runtime: RuntimeContext) -> list[OperatorCase]:
@@ -129,7 +133,7 @@ def _accepts(domain: Domain, case: OperatorCase) -> bool:
 
 
 def _own_cases(contract: Contract, made: Any) -> list[OperatorCase]:
-    cases = list(made) if hasattr(made, "__iter__") else [None]
+    cases: list[Any] = list(made) if hasattr(made, "__iter__") else [None]
     if not all(isinstance(case, OperatorCase) and case.labels and not case.input_shapes for case in cases):
         example = ", ".join(f"{label}=…" for label in contract.sizes)
         raise UsageError(f"With a CONTRACT, make_cases must return a list of CONTRACT.case({example}).")

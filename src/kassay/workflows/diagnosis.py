@@ -4,29 +4,23 @@ In float64 an op that makes a mistake agrees with a golden that makes the same o
 written. A candidate is named only if it agrees on the failing case and on every declared case that the op can run.
 """
 
-import math
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
-
-import numpy as np
 
 from kassay.contracts import Contract
 from kassay.contracts.candidates import Candidate, titles
 from kassay.contracts.conventions import Neighbour
 from kassay.contracts.goldens.base import Setting
-from kassay.contracts.slips.register import ANYTHING
+from kassay.contracts.matching import Results, gaps, says_something, sides_with
 from kassay.errors import CaseFailed
 from kassay.judge.trial import Trial
 from kassay.locate.equivalence import Nudge
-from kassay.locate.gaps import Values
 from kassay.locate.reading import ReadingMode
 from kassay.locate.sides import Sides
 from kassay.results import Finding
-from kassay.workflows.contracted import with_signature
-
-Results = Mapping[str, Values]
+from kassay.workflows.contracted import factory_of, with_signature
 
 _USUAL_TILES = (16, 32, 64, 128, 256, 512, 1024, 2048, 4096)
 _MATCH = 1e-4
@@ -34,6 +28,7 @@ _MATCH = 1e-4
 _CLOSER = 1e-3
 """How much of the op's gap from the contract a candidate may leave."""
 _SEEN = 1e-7
+_MOST_LEADS = 2
 _OFF_TIES = Nudge(draw=1, inputs=2.0**-12)
 _SECONDS = 20.0
 """Of processor time."""
@@ -47,10 +42,21 @@ class _Observed:
     results: Results
     truth: Results
     tiles: Sequence[int]
+    _last: dict[object, Results | None] = field(default_factory=dict)
 
     @property
     def gap(self) -> float:
-        return max(_gaps(self.results, self.truth).values())
+        return max(gaps(self.results, self.truth).values())
+
+    def expected(self, candidate: Candidate, setting: Setting) -> Results | None:
+        if (key := (candidate, setting)) not in self._last:
+            self._last.clear()
+            self._last[key] = _golden_results(self.sides, candidate, setting)
+        return self._last[key]
+
+
+_Test = Callable[[Candidate, _Observed, Results, float], bool]
+"""Of a candidate's results, given the largest gap that counts as none."""
 
 
 class Diagnosis:
@@ -59,7 +65,7 @@ class Diagnosis:
         self._plain, self._declared, self._sides_of = Candidate(contract), declared, sides_of
         self._observed: dict[object, _Observed | None] = {}
         self._settings: dict[Candidate, Setting] = {}
-        """The one that last matched."""
+        """The one with which each was shown."""
         self._searched: dict[object, Candidate | None] = {}
         self._deadline = 0.0
 
@@ -69,71 +75,68 @@ class Diagnosis:
         own = self._observe(failing, self._plain)
         if own is not None and own.gap < _SEEN:
             return lambda finding: finding
-        wrong = (each for each in self._declared if (seen := self._observe(each, self._plain)) and seen.gap > _MATCH)
-        witness = next(wrong, failing) if own is not None else failing
+        witness = failing if own is None else next(filter(self._is_telling, self._declared), failing)
         if (key := _key(witness)) not in self._searched:
             self._searched[key] = self._search(witness)
-        found = self._searched[key]
-        if found is None or not self._explains(found, failing):
+        if (found := self._searched[key]) is None or not self._explains(found, failing, _fits):
             return lambda finding: finding
-        return partial(_with_diagnosis, contract=self._plain.spec, found=found, setting=self._settings[found])
+        return partial(_with_diagnosis, contract=self._plain.spec, found=found, setting=self._one_setting(found))
+
+    def _one_setting(self, found: Candidate) -> Setting:
+        """The one that fits every case. On a single case several may."""
+        cases = [seen for trial in self._declared if (seen := self._observe(trial, found))]
+        for setting in (self._settings[found], *found.settings(cases[0].tiles if cases else ())):
+            expected = ((seen, seen.expected(found, setting)) for seen in cases)
+            if not (setting.tile or setting.splits) or all(x and _fits(found, seen, x, _MATCH) for seen, x in expected):
+                return setting
+        return Setting()
+
+    def _is_telling(self, trial: Trial) -> bool:
+        seen = self._observe(trial, self._plain)
+        return seen is not None and seen.gap > _MATCH and says_something(seen.results)
 
     def _search(self, witness: Trial) -> Candidate | None:
-        """One difference; or else two, of which the first explains a whole result of the witness."""
-        seen = self._observe(witness, self._plain)
-        wrong = [name for name, gap in _gaps(seen.results, seen.truth).items() if gap > _MATCH] if seen else []
+        """One difference; or else two, of which the first explains the witness or a whole result of it."""
         leads: list[tuple[Candidate, Trial]] = []
         for candidate in self._plain.further():
-            if self._explains(candidate, witness):
+            if self._explains(candidate, witness, _is_shown):
                 if (against := self._counter_example(candidate)) is None:
                     return candidate
                 leads.append((candidate, against))
-            elif len(wrong) > 1 and not candidate.slips and self._explains(candidate, witness, wrong):
+            elif not (candidate.slips or candidate.redraws) and self._explains(candidate, witness, _cures_a_result):
                 leads.append((candidate, witness))
-        for lead, against in leads[:2]:
+        for lead, against in leads[:_MOST_LEADS]:
             for pair in lead.further():
-                if self._explains(pair, against) and self._explains(pair, witness) and not self._counter_example(pair):
+                is_new = partial(_is_shown, instead_of=lead)
+                if self._explains(pair, against, is_new) and self._counter_example(pair) is None:
                     return pair
         return None
 
     def _counter_example(self, candidate: Candidate) -> Trial | None:
         for trial in self._declared:
             seen = self._observe(trial, candidate)
-            if candidate.redraws if seen is None else not self._matches(candidate, seen, _MATCH):
+            if candidate.redraws if seen is None else self._setting(candidate, seen, _MATCH, _fits) is None:
                 return trial
         return None
 
-    def _explains(self, candidate: Candidate, trial: Trial, any_of: Collection[str] = ()) -> bool:
-        """Whether it matches, and far better than the contract does."""
-        seen = self._observe(trial, candidate)
-        if seen is None:
+    def _explains(self, candidate: Candidate, trial: Trial, test: _Test) -> bool:
+        """Whether it passes the test with a far smaller gap than the contract has."""
+        seen, plain = self._observe(trial, candidate), self._observe(trial, self._plain)
+        limit = min(_MATCH, _CLOSER * plain.gap) if plain else _MATCH
+        if seen is None or (setting := self._setting(candidate, seen, limit, test)) is None:
             return False
-        limit = _MATCH if candidate.redraws else min(_MATCH, _CLOSER * seen.gap)
-        return self._matches(candidate, seen, limit, any_of, is_evidence=True)
+        if test is not _fits:
+            self._settings[candidate] = setting
+        return True
 
-    def _matches(
-        self,
-        candidate: Candidate,
-        seen: _Observed,
-        limit: float,
-        any_of: Collection[str] = (),
-        is_evidence: bool = False,
-    ) -> bool:
-        """With any setting, since a kernel may choose its tiles by the case."""
-        spared = seen.truth if any(each.partly for each in candidate.slips) else {}
-        settings = candidate.settings(seen.tiles)
-        for setting in sorted(settings, key=lambda each: each != self._settings.get(candidate)):
+    def _setting(self, candidate: Candidate, seen: _Observed, limit: float, test: _Test) -> Setting | None:
+        """Any will do, since a kernel may choose its tiles by the case."""
+        for setting in sorted(candidate.settings(seen.tiles), key=lambda each: each != self._settings.get(candidate)):
             if time.process_time() > self._deadline:
-                return False
-            expected = _golden_results(seen.sides, candidate, setting)
-            if expected is None or (is_evidence and not any_of and not _says_something(expected)):
-                continue
-            gaps = _gaps(seen.results, expected, spared)
-            if (min(gaps.get(name, math.inf) for name in any_of) if any_of else max(gaps.values())) <= limit:
-                if is_evidence or candidate not in self._settings:
-                    self._settings[candidate] = setting
-                return True
-        return False
+                return None
+            if (expected := seen.expected(candidate, setting)) is not None and test(candidate, seen, expected, limit):
+                return setting
+        return None
 
     def _observe(self, trial: Trial, candidate: Candidate) -> _Observed | None:
         """On the inputs that the candidate takes. None if the op cannot run on them."""
@@ -141,11 +144,10 @@ class Diagnosis:
         if (key := (_key(trial), spec)) not in self._observed:
             self._observed[key] = None
             operator = trial.rig.operator
-            if candidate.redraws and not operator.has_own_inputs:
-                factory = lambda case, runtime: spec.make_inputs(case, runtime.device)  # noqa: E731
-                trial = replace(trial, rig=replace(trial.rig, operator=replace(operator, input_factory=factory)))
+            if not operator.has_own_inputs:
+                operator = replace(operator, input_factory=factory_of(spec))
             if not (candidate.redraws and operator.has_own_inputs):
-                self._observed[key] = self._run(trial, spec)
+                self._observed[key] = self._run(replace(trial, rig=replace(trial.rig, operator=operator)), spec)
         return self._observed[key]
 
     def _run(self, trial: Trial, spec: Contract) -> _Observed | None:
@@ -178,32 +180,27 @@ def _golden_results(sides: Sides, candidate: Candidate, setting: Setting) -> Res
         return None
 
 
-def _gaps(given: Results, expected: Results, spared: Results | None = None) -> dict[str, float]:
-    """For each result, the largest difference as a share of the element or of the usual element."""
-    gaps = {}
-    for name, values in expected.items():
-        if name not in given or given[name].shape != values.shape:
-            gaps[name] = math.inf
-            continue
-        differences = _differences(given[name], values)
-        if spared and spared[name].shape == values.shape:
-            differences = np.minimum(differences, _differences(given[name], spared[name]))
-        gaps[name] = float(differences.max(initial=0.0))
-    return gaps
+def _fits(candidate: Candidate, seen: _Observed, expected: Results, limit: float) -> bool:
+    spared = seen.truth if any(each.partly for each in candidate.slips) else {}
+    return max(gaps(seen.results, expected, spared).values()) <= limit
 
 
-def _differences(given: Values, expected: Values) -> Values:
-    free = expected == ANYTHING
-    sizes = np.abs(np.nan_to_num(np.where(free, 0.0, expected), posinf=0.0, neginf=0.0))
-    usual = np.median(sizes[sizes > 1e-12]) if (sizes > 1e-12).any() else 1.0
-    with np.errstate(all="ignore"):
-        shares = np.nan_to_num(np.abs(given - expected) / np.maximum(sizes, usual), nan=math.inf)
-    return np.where(free | (given == expected) | (np.isnan(given) & np.isnan(expected)), 0.0, shares)
+def _is_shown(
+    candidate: Candidate, seen: _Observed, expected: Results, limit: float, instead_of: Candidate | None = None
+) -> bool:
+    """Whether it fits, and its last difference accounts for some value of the op's."""
+    if not (_fits(candidate, seen, expected, limit) and says_something(expected)):
+        return False
+    last = candidate.causes[-1]
+    if last.redraws if isinstance(last, Neighbour) else last.vague:
+        return True
+    without = seen.truth if instead_of is None else seen.expected(instead_of, instead_of.settings(seen.tiles)[0])
+    return without is None or sides_with(seen.results, expected, without, limit)
 
 
-def _says_something(expected: Results) -> bool:
-    """Any broken kernel can give nothing but zeros and NaN."""
-    return any((np.isfinite(values) & (values != 0) & (values != ANYTHING)).any() for values in expected.values())
+def _cures_a_result(candidate: Candidate, seen: _Observed, expected: Results, limit: float) -> bool:
+    before, after = gaps(seen.results, seen.truth), gaps(seen.results, expected)
+    return any(before[name] > _MATCH and after[name] <= limit for name in before)
 
 
 def _with_diagnosis(finding: Finding, *, contract: Contract, found: Candidate, setting: Setting) -> Finding:

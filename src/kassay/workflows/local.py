@@ -113,9 +113,10 @@ class LocalExaminer:
         seed = int(numpy.random.SeedSequence(entropy).generate_state(team.size)[team.rank])
         if save_to is not None and team.size > 1:
             save_to = save_to.with_stem(f"{save_to.stem}-rank-{team.rank}")
-        return Trial(
-            rig=self._rig, case=case, seed=seed, variation=variation, declared=request.declared, save_to=save_to
-        )
+        declared, operator = request.declared, self._rig.operator
+        if declared is not None and operator.contract is not None and not operator.has_own_inputs:
+            declared = replace(declared, finite=False)  # A contract's infinities are meant, as in an empty row's LSE.
+        return Trial(rig=self._rig, case=case, seed=seed, variation=variation, declared=declared, save_to=save_to)
 
     def examine(self, request: Request) -> Outcome:
         trial, variation = self.trial(request), request.variation

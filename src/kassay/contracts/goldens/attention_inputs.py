@@ -76,9 +76,9 @@ def _provoke(case: str, q: Tensor, k: Tensor, scale: float) -> None:
     if case == "rising-maximum":
         q[..., 0], k[..., 0] = unit, 4 * ramp(k.shape[2])
     elif case == "extreme-scores":
-        # The last row is past where exp overflows, even in float64, and the row before it is past float32's underflow.
+        # The last two rows are past where exp underflows and overflows, even in float64.
         q[..., 0], k[..., 0] = 0.0, 2.5
-        q[:, :, -1, 0], q[:, :, -2:-1, 0] = 300 * unit, -50 * unit
+        q[:, :, -1, 0], q[:, :, -2:-1, 0] = 320 * unit, -320 * unit
 
 
 def _laid_out(spec: Attention, padded: Tensor, lengths: list[int]) -> Tensor:

@@ -15,7 +15,7 @@ from kassay.contracts.goldens.linear import LinearGolden
 from kassay.contracts.goldens.merge import MergeGolden
 from kassay.contracts.goldens.variants import MlaGolden, SageGolden
 from kassay.contracts.goldens.weighing import Weights
-from kassay.contracts.slips.register import forms, slip, tiles
+from kassay.contracts.slips.register import ANYTHING, forms, slip, tiles
 from kassay.contracts.slips.softmax import with_gradient_of
 
 
@@ -207,6 +207,9 @@ class PartialsNotWeighted(MergeGolden):
 class MaximaIgnored(MergeGolden):
     def maxima(self, maxima: Tensor) -> Tensor:
         return maxima.amax(-1, keepdim=True).expand_as(maxima).masked_fill(maxima.isneginf(), -math.inf)
+
+    def settle(self, out: Tensor, lse: Tensor) -> Weights:
+        return super().settle(out, lse)[0], torch.full_like(lse, ANYTHING)
 
 
 @slip("unwritten-splits-read", needs="split_counts")

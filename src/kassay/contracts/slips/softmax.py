@@ -112,14 +112,23 @@ class TailDropped(Weighing[Any]):
         return (torch.full_like(out, ANYTHING), torch.full_like(lse, ANYTHING)) if self.kept_none else (out, lse)
 
 
-@slip("max-not-subtracted", forms(2), partly=True)
+@slip("max-not-subtracted", forms(2))
 class MaxNotSubtracted(Weighing[Any]):
-    """The second form divides after the product with the values, so that an overflow spoils the whole row."""
+    """The second form guards against a sum of 0."""
 
     def softmax(self, scores: Tensor, sink: Tensor | None) -> Weights:
         total = with_sink(scores, sink).exp().sum(-1, keepdim=True)
-        weights = scores.exp() / total.masked_fill(scores.isneginf().all(-1, keepdim=True), 1.0)
-        return weights.masked_fill(total.isinf() & bool(self.setting.form), math.nan), total.log()
+        return scores.exp() / (_nonzero(total) if self.setting.form else total), total.log()
+
+
+@slip("max-starts-at-zero", forms(2))
+class MaxStartsAtZero(_Online):
+    """The second form guards against a sum of 0."""
+
+    def softmax(self, scores: Tensor, sink: Tensor | None) -> Weights:
+        maximum = self.state(scores, sink)[0].clamp(min=0)
+        total = (with_sink(scores, sink) - maximum).exp().sum(-1, keepdim=True)
+        return (scores - maximum).exp() / (_nonzero(total) if self.setting.form else total), maximum + total.log()
 
 
 @slip("epsilon-in-sum", forms(len(_EPSILONS)))
