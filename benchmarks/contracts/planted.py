@@ -132,7 +132,7 @@ PLANTED = [
     ("rotation-reversed", "rope", ("- second * sin", "+ second * sin"), ("+ first * sin", "- first * sin")),
     ("mean-denominator", "cross_entropy", ("(targets != CONTRACT.ignore_index).sum()", "len(targets)")),
     # Kernels that share no lines with the starters.
-    ("top-left-causal", "base_2_attention", ("shift = n_k - n_q", "shift = 0")),
+    ("top-left-causal padding-in-softmax", "base_2_attention", ("shift = n_k - n_q", "shift = 0")),
     ("heads-by-modulo", "base_2_attention", ("h // (n_h // n_kv)", "h % n_kv")),
     ("lse-base-2", "base_2_attention", (" * 0.6931471805599453", "")),
     ("lse-mixed-bases", "base_2_attention", ("tl.log2(l)", "tl.log(l)")),
@@ -156,6 +156,9 @@ PLANTED = [
     ("statistics-per-tile", "one_block_layer_norm", ("i = tl.arange(0, N)", "i = tl.program_id(1) * N + tl.arange(0, N)"),
      ("/ n", "/ tl.sum(live.to(tl.float32))"), ("(x.shape[0],)", "(x.shape[0], triton.cdiv(x.shape[1], 1024))"),
      ("triton.next_power_of_2(x.shape[1])", "1024")),
+    ("partials-not-weighted", "split_decoding", ("weights = lses.softmax(0)", "weights = lses.isfinite() / lses.isfinite().sum(0)")),
+    ("maxima-ignored", "split_decoding", ("top + tl.log(total)", "tl.log(total)")),
+    ("heads-by-modulo", "split_decoding", ("head // (H // HKV)", "head % HKV")),
     # Faults near to known ones.
     (None, "attention", ("offset = keys - queries", "offset = (keys - queries) // 2")),
     (None, "attention", (RESCALE, "acc * tl.sqrt(rescale)[:, None] +")),

@@ -9,6 +9,7 @@ from kassay import contracts
 from kassay.contracts import conventions
 from kassay.contracts.candidates import Candidate, all_slips
 from kassay.contracts.goldens.base import Setting
+from kassay.contracts.slips.register import ANYTHING
 
 
 def mistaken(spec, name, **setting):
@@ -63,6 +64,7 @@ SPECS = [
     contracts.attention(head_dim=4, mask="keep", bias="after_scale", sinks="logits", lengths="counts"),
     contracts.attention(head_dim=4, layout="TND", sinks="kv", sparse="tokens"),
     contracts.mla(latent_dim=4, rope_dim=2, page_size=4),
+    contracts.attention(head_dim=4, causal="top_left"),
     contracts.sage_attention(head_dim=4),
     contracts.dual_kv_attention(head_dim=4, mask="keep"),
     contracts.split_kv_merge(partials="normalised", split_counts=True),
@@ -92,6 +94,8 @@ def test_every_mistake_shows_on_some_hard_case(draw):
             truth = results(spec.golden, inputs)
             for candidate in [each for each in Candidate(spec).further() if each.causes[0] in unseen]:
                 found = results(candidate.golden(candidate.settings([16])[0]), inputs)
+                if not candidate.causes[0].vague:
+                    found = [each.where(each != ANYTHING, right) for each, right in zip(found, truth, strict=True)]
                 if not all(torch.allclose(*pair, rtol=1e-7, equal_nan=True) for pair in zip(found, truth, strict=True)):
                     unseen.remove(candidate.causes[0])
     assert not unseen

@@ -152,6 +152,7 @@ class SageAttention(_Headed):
     """Attention whose q and smoothed k are rounded to int8, with a scale for each block of tokens."""
 
     name = "sage_attention"
+    free_inputs = ("v",)
     _golden = "variants:SageGolden"
 
     q_block: int = 128

@@ -55,6 +55,8 @@ class Contract:
                 least = int(option.name not in self._may_be_zero)
                 self._require(value >= least or option.name == "ignore_index", f"{option.name} must be {least} or more")
         self._require(not self.backward or bool(self.differentiable), "it has no gradients to compare")
+        has_nan = getattr(self, "empty_rows", None) == "nan"
+        self._require(not (self.backward and has_nan), "rows of NaN have no gradients, so choose another empty_rows")
         self._validate()
 
     def __repr__(self) -> str:

@@ -34,6 +34,12 @@ _SECONDS = 20.0
 """Of processor time."""
 
 
+class _Unwatched(ReadingMode):
+    """A race may be the mistake itself, as when each head of a group stores the gradient of one key head."""
+
+    engine = replace(ReadingMode.engine, checks=False)
+
+
 @dataclass(frozen=True, kw_only=True)
 class _Observed:
     """The op on one case."""
@@ -153,8 +159,8 @@ class Diagnosis:
     def _run(self, trial: Trial, spec: Contract) -> _Observed | None:
         try:
             sides = self._sides_of(trial).with_inputs(_OFF_TIES, lambda values: values)
-            blocks = sides.results(ReadingMode(), Nudge(), golden=False).session.block_sizes
-            results = sides.custom_op(Nudge()).values
+            blocks = sides.results(_Unwatched(), Nudge(), golden=False).session.block_sizes
+            results = sides.custom_op(Nudge(), _Unwatched()).values
         except CaseFailed:
             return None
         truth = _golden_results(sides, Candidate(spec), Setting())

@@ -114,7 +114,8 @@ class LocalExaminer:
         if save_to is not None and team.size > 1:
             save_to = save_to.with_stem(f"{save_to.stem}-rank-{team.rank}")
         declared, operator = request.declared, self._rig.operator
-        if declared is not None and operator.contract is not None and not operator.has_own_inputs:
+        has_other_values = operator.has_own_inputs or (variation is not None and variation.values is not None)
+        if declared is not None and operator.contract is not None and not has_other_values:
             declared = replace(declared, finite=False)  # A contract's infinities are meant, as in an empty row's LSE.
         return Trial(rig=self._rig, case=case, seed=seed, variation=variation, declared=declared, save_to=save_to)
 
@@ -140,15 +141,20 @@ class LocalExaminer:
     def explain(self, finding: Finding, inquest: Inquest) -> Finding:
         if not self._rig.device.emulated:
             return finding
-        diagnosed: Callable[[Finding], Finding] = replace
-        try:
-            # The op runs hundreds of times, and a full collection takes as long as fifty of those runs.
-            with without_collection(), redirect_stdout(io.StringIO()):
-                if self._rig.operator.contract is not None:
-                    diagnosed = self._diagnosis.of(self.trial(inquest.request))
+        # The op runs hundreds of times, and a full collection takes as long as fifty of those runs.
+        with without_collection(), redirect_stdout(io.StringIO()):
+            diagnosed = self._diagnosed(inquest.request)  # Before any edit is tried.
+            try:
                 return diagnosed(self._explained(finding, inquest))
-        except Exception as error:  # The verdict stands without its line.
-            return diagnosed(without_line(finding, describe(error)))
+            except Exception as error:  # The verdict stands without its line.
+                return diagnosed(without_line(finding, describe(error)))
+
+    def _diagnosed(self, request: Request) -> Callable[[Finding], Finding]:
+        try:
+            return replace if self._rig.operator.contract is None else self._diagnosis.of(self.trial(request))
+        except Exception as error:
+            words = f"The search for a known mistake failed: {describe(error)}"
+            return lambda finding: replace(finding, message=f"{finding.message}\n{words}")
 
     @cached_property
     def _diagnosis(self) -> Diagnosis:

@@ -118,16 +118,17 @@ def _indices(spec: Attention, diagonal: Tensor, ends: Tensor) -> Tensor:
     """Unsorted, with -1 among them."""
     unit, most = (spec.sparse_block, _MOST_BLOCKS) if spec.sparse == "blocks" else (1, _MOST_TOKENS)
     units = (ends[..., None] + unit - 1) // unit
-    order = torch.rand(*diagonal.shape, max(int(units.max()), most))
-    order += torch.arange(order.shape[-1]) >= units
-    order.scatter_(2, diagonal[..., None] // unit, -1.0)
-    indices = order.topk(most, largest=False).indices
-    unused = (indices >= units) | (torch.rand(indices.shape) < 0.2)
+    # One index from each of so many runs makes them distinct, with no array of all keys for each query.
+    starts, stops = ((torch.arange(most) + step) * units // most for step in (0, 1))
+    indices = starts + (torch.rand(*diagonal.shape, most, dtype=torch.float64) * (stops - starts)).long()
+    unused = (starts == stops) | (torch.rand(indices.shape) < 0.2)
     if spec.empty_rows == "never":
-        unused[..., 0] = False
+        own = diagonal[..., None] // unit
+        holds_own = (starts <= own) & (own < stops)
+        indices, unused = torch.where(holds_own, own, indices), unused & ~holds_own
     else:
         unused[:, 3::7] = True
     indices = indices.masked_fill(unused, -1)
     if spec.duplicates != "never":
-        indices[..., -1] = indices[..., 0]
-    return indices[..., torch.randperm(most)].int()
+        indices = torch.cat([indices, indices.amax(-1, keepdim=True)], -1)
+    return indices[..., torch.randperm(indices.shape[-1])].int()

@@ -1,15 +1,17 @@
 """Mistakes in what attention reads and what it hides."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
-from itertools import accumulate
+from itertools import accumulate, product
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from kassay.contracts.goldens.attention import AttentionGolden, Sequence
-from kassay.contracts.goldens.base import Inputs
+from kassay.contracts.goldens.base import Inputs, Setting, tiled
 from kassay.contracts.goldens.dual_kv import DualKvGolden
 from kassay.contracts.goldens.linear import LinearGolden
 from kassay.contracts.goldens.merge import MergeGolden
@@ -37,6 +39,16 @@ class OneFutureKey(AttentionGolden):
 class PositionWithinTile(AttentionGolden):
     def positions(self, rows: slice, device: torch.device) -> Tensor:
         return super().positions(rows, device) % self.setting.tile
+
+
+@slip("padding-in-softmax", tiles, needs="causal")
+class PaddingBehindTheDiagonal(AttentionGolden):
+    """A kernel that leaves its tail to the causal test has none for queries past the last key."""
+
+    def sequences(self, inputs: Inputs) -> Iterator[Sequence]:
+        for each in super().sequences(inputs):
+            padding = (0, 0, 0, -each.keys % self.setting.tile * (self.spec.causal == "top_left"))
+            yield replace(each, k=functional.pad(each.k, padding), v=functional.pad(each.v, padding))
 
 
 @slip("mask-ignored", needs="mask")
@@ -103,6 +115,38 @@ class SeparateSoftmaxes(AttentionGolden):
         extra, _ = super().combine(sequence, scores[..., :split], sink, v[:, :split])
         own, _ = super().combine(sequence, scores[..., split:], sink, v[:, split:])
         return extra + own, super().combine(sequence, scores, sink, v)[1]
+
+
+def _ways_to_split(sizes: list[int], count: int) -> Iterator[Setting]:
+    """Splits of a fixed size, or a fixed number of them, each rounded up to a tile."""
+    fixed = ((0, tile) for tile in sizes)
+    for splits, tile in (*fixed, *product((2, 4, 8), (1, *sizes[:2]))):
+        yield from (Setting(tile=tile, splits=splits, form=form) for form in range(count))
+
+
+class _Split(AttentionGolden):
+    def split(self, scores: Tensor) -> Tensor:
+        tile, splits = self.setting.tile, self.setting.splits
+        return tiled(scores, math.ceil(scores.shape[-1] / splits / tile) * tile if splits else tile, -math.inf)
+
+
+@slip("partials-not-weighted", lambda sizes: _ways_to_split([*sizes], 2))
+class SplitsNotWeighted(_Split):
+    """The forms are the sum, and the mean of the splits that see a key."""
+
+    def softmax(self, scores: Tensor, sink: Tensor | None) -> Weights:
+        weights, lses = super().softmax(self.split(scores), None)
+        used = (~lses.isneginf()).sum(-2).clamp(min=1) ** self.setting.form
+        return weights.flatten(-2)[..., : scores.shape[-1]] / used, super().softmax(scores, sink)[1]
+
+
+@slip("maxima-ignored", lambda sizes: [each for each in _ways_to_split([*sizes], 1) if each.splits])
+class SplitMaximaIgnored(_Split):
+    def softmax(self, scores: Tensor, sink: Tensor | None) -> Weights:
+        parts = self.split(scores)
+        shifted = (parts - parts.amax(-1, keepdim=True).nan_to_num(neginf=0.0)).flatten(-2)[..., : scores.shape[-1]]
+        weights, lse = super().softmax(shifted, None)
+        return weights, lse.masked_fill(~lse.isneginf(), ANYTHING)
 
 
 def _from_one_head(of_heads: Tensor, shared: list[int], form: int, axis: int) -> Tensor:
@@ -210,6 +254,14 @@ class MaximaIgnored(MergeGolden):
 
     def settle(self, out: Tensor, lse: Tensor) -> Weights:
         return super().settle(out, lse)[0], torch.full_like(lse, ANYTHING)
+
+
+@slip("lse-base-2", needs="lse")
+class MergedLseInBase2(MergeGolden):
+    """In the output alone."""
+
+    def settle(self, out: Tensor, lse: Tensor) -> Weights:
+        return super().settle(out, lse / math.log(2))
 
 
 @slip("unwritten-splits-read", needs="split_counts")

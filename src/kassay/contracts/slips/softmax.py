@@ -109,7 +109,8 @@ class TailDropped(Weighing[Any]):
 
     def settle(self, out: Tensor, lse: Tensor) -> Weights:
         out, lse = super().settle(out, lse)
-        return (torch.full_like(out, ANYTHING), torch.full_like(lse, ANYTHING)) if self.kept_none else (out, lse)
+        free = torch.full_like(lse, self.kept_none, dtype=torch.bool)
+        return out.masked_fill(free, ANYTHING), lse.masked_fill(free, ANYTHING)
 
 
 @slip("max-not-subtracted", forms(2))
