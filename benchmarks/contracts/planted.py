@@ -66,7 +66,7 @@ PLANTED = [
     ("other-layout", "attention_paged", ("page_size=16", 'page_size=16, page_layout="PNSD"')),
     ("mask-inverted", "attention_masked", ("kept != 0", "kept == 0")),
     ("bias-and-scale-order", "attention_masked", ("tl.dot(q, tl.trans(k)) * scale + bias", "(tl.dot(q, tl.trans(k)) + bias) * scale")),
-    ("sink-ignored", "attention_masked", ("1.0, tl.float32)", "1e-300, tl.float32)"), ("acc / total[:, None]", DIVIDE)),
+    ("sink-ignored", "attention_masked", ("1.0, tl.float32)", "0.0, tl.float32)"), ("tl.float32) + sink", "tl.float32) - 1e30"), ("acc / total[:, None]", DIVIDE)),
     ("sink-scaled", "attention_masked", ("head % heads)", "head % heads) * scale")),
     ("sink-per-tile", "attention_masked", ("1.0, tl.float32)", "0.0, tl.float32)"), (SUM, f"tl.exp(sink - new_maximum) + {SUM}")),
     ("sink-not-rescaled", "attention_masked", ("1.0, tl.float32)", "0.0, tl.float32)"), ("tl.float32) + sink", "tl.float32) - 1e30"),

@@ -67,7 +67,7 @@ SPECS = [
     contracts.attention(head_dim=4, causal="top_left"),
     contracts.sage_attention(head_dim=4),
     contracts.dual_kv_attention(head_dim=4, mask="keep"),
-    contracts.split_kv_merge(partials="normalised", split_counts=True),
+    contracts.split_kv_merge(partials="normalised", split_counts=True, lse=True),
     contracts.linear_attention(head_dim=4, gate=True, initial_state=True, backward=True),
     contracts.matmul(dequant="group", offset="add", bias="full", activation="relu"),
     contracts.grouped_matmul(),

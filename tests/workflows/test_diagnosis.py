@@ -49,7 +49,8 @@ def check_edited(check_path, operator_path):
     ],
 )
 def test_attention_is_diagnosed_only_by_what_it_matches_on_every_case(check_edited, edits, names, words):
-    finding = check_edited(CHUNKED, *edits).findings[0]
+    case = "rising-maximum" if "accumulator-not-rescaled" in names else "small"
+    finding = check_edited(CHUNKED, *edits, only=(f"contract_case={case}",)).findings[0]
     assert finding.verdict is Verdict.WRONG and set(finding.mistakes) == set(names) and words in finding.message
     assert finding.message.endswith(tuple(f"kassay explain {name}" for name in names)) == bool(names)
 

@@ -78,7 +78,8 @@ def import_file(path: Path, name: str = _MODULE_NAME) -> types.ModuleType:
     try:
         exec(code, vars(module))
     except (Exception, SystemExit) as error:
-        where = next(iter(raised_at(error)), path.name)
+        # A dataclass's __init__ has no file.
+        where = next((line for line in raised_at(error) if line.file != "<string>"), path.name)
         cause = str(error) if isinstance(error, KassayError) else describe(error)
         raise UsageError(f"{path.name} cannot be imported. {where} raised {cause}") from error
     return module

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from kassay.contracts.attention_family import Attention
 from kassay.contracts.goldens.attention_inputs import draw_attention
-from kassay.contracts.goldens.base import Inputs, joined, key_heads, real, recomputed, spans
+from kassay.contracts.goldens.base import Inputs, blockwise, joined, key_heads, real
 from kassay.contracts.goldens.weighing import Weighing, Weights
 from kassay.contracts.lengths import decode, pages_needed
 from kassay.contracts.specification import Sizes
@@ -57,16 +57,15 @@ class AttentionGolden(Weighing[Attention]):
     def attend(self, sequence: Sequence) -> Weights:
         (heads, queries, width), keys = sequence.q.shape, sequence.k.shape[1]
         shared = self.key_heads(heads, len(sequence.k))
-        per_head = keys * max(queries, width, sequence.v.shape[-1])
-        outs, lses = [], []
-        for some in spans(heads, per_head):
-            blocks = [
-                recomputed(self.block, sequence, some, shared[some], rows, elements=heads * per_head)
-                for rows in spans(queries, keys * (some.stop - some.start))
-            ]
-            outs.append(joined([out for out, _ in blocks], 1))
-            lses.append(joined([lse for _, lse in blocks], 1))
-        return joined(outs, 0), joined(lses, 0)
+        out, lse = blockwise(
+            lambda some, rows: self.block(sequence, some, shared[some], rows),
+            heads,
+            queries,
+            reads=(sequence.q, sequence.k, sequence.v, *map(sequence.inputs.get, ("bias", "sinks"))),
+            per_row=keys,
+            per_plane=keys * max(width, sequence.v.shape[-1]),
+        )
+        return out, lse
 
     def block(self, sequence: Sequence, heads: slice, shared: list[int], rows: slice) -> Weights:
         k, v = self.of_heads(sequence.k, heads, shared), self.of_heads(sequence.v, heads, shared)

@@ -1,13 +1,13 @@
 """What all goldens share: their calling convention, their random inputs, and work in blocks."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Any, Generic, TypeVar
 
 import torch
 from torch import Tensor
-from torch.utils.checkpoint import checkpoint
 
 from kassay.contracts.specification import OWN_CASE, Contract, Sizes
 from operator_api import OperatorCase
@@ -15,6 +15,7 @@ from operator_api.declarations import CONTRACT_CASE
 
 Spec = TypeVar("Spec", bound=Contract)
 Inputs = dict[str, Tensor]
+Block = Callable[[slice, slice], Sequence[Tensor]]
 
 BLOCK_ELEMENTS = 2**22
 """The most scores that a golden holds at once, unless one row has more."""
@@ -75,17 +76,50 @@ def int32(values: object) -> Tensor:
     return torch.as_tensor(values, dtype=torch.int32)
 
 
-def spans(count: int, elements_each: int) -> Iterator[slice]:
-    """Runs of `count` items, each within the bound on a block. No items make one empty run."""
+def blockwise(
+    block: Block, planes: int, rows: int, *, reads: Iterable[Tensor | None], per_row: int, per_plane: int = 0
+) -> Sequence[Tensor]:
+    """The results of `block(planes, rows)`, whose first two axes those are, made within the bound on a block.
+
+    Each row takes `per_row` elements, and each plane at least `per_plane`. `reads` are the tensors that it uses, of
+    which none may come from another.
+    """
+    blocks = list(product(_spans(planes, max(rows * per_row, per_plane)), _spans(rows, per_row)))
+    if len(blocks) == 1:
+        return block(*blocks[0])
+    return _Blockwise.apply(block, blocks, *(each for each in reads if each is not None and each.requires_grad))
+
+
+class _Blockwise(torch.autograd.Function):
+    """Nothing outlives its block. Even a checkpoint's few bytes would pin the freed scores in the heap."""
+
+    @staticmethod
+    def forward(ctx: Any, block: Block, blocks: list[tuple[slice, slice]], *reads: Tensor) -> tuple[Tensor, ...]:
+        ctx.block, ctx.blocks, ctx.reads = block, blocks, reads
+        wholes: list[Tensor] = []
+        for where in blocks:
+            parts = block(*where)
+            wholes = wholes or [part.new_zeros(*(span.stop for span in blocks[-1]), *part.shape[2:]) for part in parts]
+            for whole, part in zip(wholes, parts, strict=True):
+                whole[where] = part
+        return tuple(wholes)
+
+    @staticmethod
+    def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
+        totals = [torch.zeros_like(each) for each in ctx.reads]
+        for where in ctx.blocks:
+            with torch.enable_grad():
+                parts = ctx.block(*where)
+            shares = torch.autograd.grad(parts, ctx.reads, [each[where] for each in upstream], materialize_grads=True)
+            for total, share in zip(totals, shares, strict=True):
+                total += share
+        return None, None, *totals
+
+
+def _spans(count: int, elements_each: int) -> list[slice]:
+    """No items make one empty span."""
     step = max(BLOCK_ELEMENTS // max(elements_each, 1), 1)
-    return (slice(start, min(start + step, count)) for start in range(0, max(count, 1), step))
-
-
-def recomputed(function: Callable[..., Any], *arguments: object, elements: int) -> Any:
-    """Call it on one block of so many `elements` in all. Autograd would keep every block, so it makes them again."""
-    if elements > BLOCK_ELEMENTS and torch.is_grad_enabled():
-        return checkpoint(function, *arguments, use_reentrant=False, preserve_rng_state=False)
-    return function(*arguments)
+    return [slice(start, min(start + step, count)) for start in range(0, max(count, 1), step)]
 
 
 def joined(parts: list[Tensor], dim: int) -> Tensor:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from kassay.contracts.attention_family import DualKvAttention
-from kassay.contracts.goldens.base import Inputs, joined, real, recomputed, spans
+from kassay.contracts.goldens.base import Inputs, blockwise, real
 from kassay.contracts.goldens.weighing import Weighing, ramp
 from kassay.contracts.specification import Sizes
 
@@ -29,19 +29,14 @@ class DualKvGolden(Weighing[DualKvAttention]):
     def compute(self, q: Tensor, k1: Tensor, v1: Tensor, k2: Tensor, v2: Tensor, mask: Tensor | None = None) -> Tensor:
         batch, heads, rows, columns, _ = q.shape
         hidden = torch.zeros_like(k1[:, 0, :, :, 0], dtype=torch.bool) if mask is None else self.hidden(mask)
-        per_row = columns * k1.shape[3]
         by_row = [real(q), real(k1), real(v1), hidden[:, None].expand(-1, heads, -1, -1)]
         by_row, by_column = [each.flatten(0, 1) for each in by_row], [real(each).flatten(0, 1) for each in (k2, v2)]
 
-        def block(planes: slice, some: slice) -> Tensor:
-            return self.block(*(each[planes, some] for each in by_row), *(each[planes] for each in by_column))
+        def block(planes: slice, some: slice) -> list[Tensor]:
+            return [self.block(*(each[planes, some] for each in by_row), *(each[planes] for each in by_column))]
 
-        elements = batch * heads * rows * per_row
-        parts = [
-            joined([recomputed(block, planes, some, elements=elements) for some in spans(rows, per_row)], 1)
-            for planes in spans(batch * heads, rows * per_row)
-        ]
-        return joined(parts, 0).unflatten(0, (batch, heads)).to(q.dtype)
+        [out] = blockwise(block, batch * heads, rows, reads=by_row + by_column, per_row=columns * k1.shape[3])
+        return out.unflatten(0, (batch, heads)).to(q.dtype)
 
     def hidden(self, mask: Tensor) -> Tensor:
         return mask == (self.spec.mask == "drop")

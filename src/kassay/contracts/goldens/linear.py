@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from kassay.contracts.attention_family import LinearAttention
-from kassay.contracts.goldens.base import Golden, Inputs, joined, key_heads, real, recomputed, spans, uniform
+from kassay.contracts.goldens.base import Golden, Inputs, blockwise, key_heads, real, uniform
 from kassay.contracts.specification import Sizes
 
 
@@ -36,19 +36,15 @@ class LinearGolden(Golden[LinearAttention]):
 
         positions = torch.arange(tokens, device=q.device)
 
-        def block(planes: slice, rows: slice) -> Tensor:
+        def block(planes: slice, rows: slice) -> list[Tensor]:
             hidden = ~self.visible(positions[rows], positions)
             weights = (q[planes, rows] @ k[planes].mT).masked_fill(hidden, 0.0)
             if read is not None and written is not None:
                 decay = read[planes, rows, None] - written[planes, None]
                 weights = weights * decay.masked_fill(hidden, -math.inf).exp()
-            return weights @ v[planes]
+            return [weights @ v[planes]]
 
-        parts = [
-            joined([recomputed(block, planes, rows, elements=len(q) * tokens**2) for rows in spans(tokens, tokens)], 1)
-            for planes in spans(len(q), tokens**2)
-        ]
-        out = joined(parts, 0)
+        [out] = blockwise(block, len(q), tokens, reads=(q, k, v, read, written), per_row=tokens)
         final = (k if read is None or written is None else k * (read[:, -1:] - written).exp()[..., None]).mT @ v
         if state is not None:
             first = self.first_state(real(state)).flatten(0, 1)
