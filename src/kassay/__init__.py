@@ -32,6 +32,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "contracts":
+        return import_module("kassay.contracts")
     if name not in _HOMES:
         raise AttributeError(f"module 'kassay' has no attribute {name!r}")
     return getattr(import_module(_HOMES[name]), name)

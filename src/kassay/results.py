@@ -70,6 +70,8 @@ class Finding:
     """Further cases that show the same cause."""
     repeat: str = ""
     """A shell command that shows it again."""
+    mistakes: tuple[str, ...] = ()
+    """The conventions or known mistakes that the op matches, by their names in `kassay explain`."""
 
 
 def gravest(verdicts: Iterable[Verdict]) -> Verdict:

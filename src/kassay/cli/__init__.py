@@ -12,10 +12,12 @@ from kassay.cli.check import check
 from kassay.cli.compare import compare
 from kassay.cli.doctor import doctor
 from kassay.cli.equiv import equiv
+from kassay.cli.new import new
 from kassay.errors import UsageError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(check)
+app.command()(new)
 app.command()(equiv)
 app.command()(bench)
 app.command(cls=CaseCommand)(case)

@@ -14,11 +14,11 @@ from kassay.judge.cases import Outcome
 from kassay.judge.rig import seed_generators
 from kassay.judge.tampering import TorchFunctions
 from kassay.operators.model import Operator
-from kassay.operators.operator_file import load_operator_file
 from kassay.results import Finding
 from kassay.seats import ALONE, Seat
 from kassay.targets import find_target
 from kassay.tracing.poison import poisoned
+from kassay.workflows.contracted import load_operator
 from kassay.workflows.local import LocalExaminer, imported_sources
 from kassay.workflows.options import CheckOptions, Inquest, Outline, Request
 
@@ -70,7 +70,7 @@ class Service:
         self._for_life.close()
 
     def _load(self, device: Device) -> Operator:
-        return load_operator_file(self._path)
+        return load_operator(self._path)
 
     def _open_device(self, seat: Seat) -> Device:
         device = open_device(self._options.device, find_target(self._options.target))
