@@ -134,6 +134,8 @@ class Finding:
     heat_map: HeatMap | None = field(default=None, compare=False, repr=False)
     op_errors: tuple[OpError, ...] = field(default=(), compare=False, repr=False)
     """In the order of the ops."""
+    mistakes: tuple[str, ...] = ()
+    """The conventions or known mistakes that the op matches, by their names in `kassay explain`."""
 
 
 def gravest(verdicts: Iterable[Verdict]) -> Verdict:

@@ -23,7 +23,8 @@ def run_module(code: types.CodeType, path: Path, name: str, known: Mapping[str, 
     try:
         exec(code, vars(module))
     except (Exception, SystemExit) as error:
-        where = next(iter(raised_at(error)), path.name)
+        # A dataclass's __init__ has no file.
+        where = next((line for line in raised_at(error) if line.file != "<string>"), path.name)
         cause = str(error) if isinstance(error, KassayError) else describe(error)
         raise UsageError(f"{path.name} cannot be imported. {where} raised {cause}") from error
     return module

@@ -1,6 +1,6 @@
 """Load an operator file: a Python module with `make_cases`, `golden`, and `custom_op` or `build_plan`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +16,15 @@ _MODULE_NAME = "kassay_operator"
 
 
 def load_operator_file(path: Path) -> Operator:
-    exports = vars(import_file(path, _MODULE_NAME))
+    """One that names no contract. `workflows.contracted.load_operator` loads any."""
+    return operator_from(exports_of(path), path)
 
+
+def exports_of(path: Path) -> dict[str, Any]:
+    return vars(import_file(path, _MODULE_NAME))
+
+
+def operator_from(exports: Mapping[str, Any], path: Path) -> Operator:
     def setting(name: str, kind: type, default: object = None) -> Any:
         value = exports.get(name)
         if value is not None and not isinstance(value, kind):

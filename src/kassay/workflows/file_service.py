@@ -16,7 +16,6 @@ from kassay.judge.cases import Outcome
 from kassay.judge.rig import seed_generators
 from kassay.judge.tampering import TorchFunctions
 from kassay.operators.model import Operator
-from kassay.operators.operator_file import load_operator_file
 from kassay.operators.problems.loading import load_problem
 from kassay.operators.problems.problem import Problem, Setting
 from kassay.results import Finding
@@ -24,6 +23,7 @@ from kassay.seats import ALONE, Seat
 from kassay.targets import find_target
 from kassay.tracing.poison import poisoned
 from kassay.workflows.answers import Answer
+from kassay.workflows.contracted import load_operator
 from kassay.workflows.local import LocalExaminer, imported_sources
 from kassay.workflows.options import CheckOptions, Inquest, Outline, Request
 
@@ -95,7 +95,7 @@ class Service:
         )
         answer, workloads = (each and each.absolute() for each in (options.answer, options.workloads))
         self._problem = load_problem(self._path, answer, workloads, setting)
-        return load_operator_file(self._path) if self._problem is None else self._problem.operator
+        return load_operator(self._path) if self._problem is None else self._problem.operator
 
     def _open_device(self, seat: Seat) -> Device:
         device = open_device(self._options.device, find_target(self._options.target))

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy
@@ -32,12 +32,14 @@ from kassay.locate.sides import Sides
 from kassay.locate.tiling import with_tiling
 from kassay.operators.model import Operator
 from kassay.results import Finding
+from kassay.workflows.diagnosis import Diagnosis
 from kassay.workflows.options import CheckOptions, Inquest, Outline, Request, needs_formula, without_line
 from kassay.workflows.stepping import in_step
 from kassay.workflows.versions import versions
 from operator_api import Domain, OperatorCase, RuntimeContext
 
 _FORMULA = "the formula in float64 (on a device, only the command checks it)"
+_DIAGNOSED_ELEMENTS = 2**19
 
 
 class LocalExaminer:
@@ -91,12 +93,13 @@ class LocalExaminer:
         races = (
             ["races between ranks that a late start does not show"] if operator.shmem and device.team.size > 1 else []
         )
+        formula = [_FORMULA] * (not device.emulated and not self._is_disposable)
         return Outline(
             name=operator.name,
             cases=self._cases,
             limits=_limits(operator.domain, self._cases, gradients=operator.gradients),
             platform=replace(where, versions={**versions(), **where.versions}),
-            not_checked=(*device.not_checked, *races, *[_FORMULA] * (not device.emulated and not self._is_disposable)),
+            not_checked=(*device.not_checked, *races, *formula, *operator.not_checked),
             sources=self._sources,
             varies_values=operator.input_factory is None or bool(operator.domain.free_inputs),
         )
@@ -111,9 +114,11 @@ class LocalExaminer:
         seed = int(numpy.random.SeedSequence(entropy).generate_state(team.size)[team.rank])
         if save_to is not None and team.size > 1:
             save_to = save_to.with_stem(f"{save_to.stem}-rank-{team.rank}")
-        return Trial(
-            rig=self._rig, case=case, seed=seed, variation=variation, declared=request.declared, save_to=save_to
-        )
+        declared, operator = request.declared, self._rig.operator
+        has_other_values = operator.has_own_inputs or (variation is not None and variation.values is not None)
+        if declared is not None and operator.contract is not None and not has_other_values:
+            declared = replace(declared, finite=False)  # A contract's infinities are meant, as in an empty row's LSE.
+        return Trial(rig=self._rig, case=case, seed=seed, variation=variation, declared=declared, save_to=save_to)
 
     def examine(self, request: Request) -> Outcome:
         trial, variation = self.trial(request), request.variation
@@ -137,12 +142,26 @@ class LocalExaminer:
     def explain(self, finding: Finding, inquest: Inquest) -> Finding:
         if not self._rig.device.emulated:
             return finding
+        # The op runs hundreds of times, and a full collection takes as long as fifty of those runs.
+        with without_collection(), redirect_stdout(io.StringIO()):
+            diagnosed = self._diagnosed(inquest.request)  # Before any edit is tried.
+            try:
+                explained = self._explained(finding, inquest)
+                return diagnosed(with_tiling(explained, lambda: _sides(self.trial(inquest.whole))))
+            except Exception as error:  # The verdict stands without its line.
+                return diagnosed(without_line(finding, describe(error)))
+
+    def _diagnosed(self, request: Request) -> Callable[[Finding], Finding]:
         try:
-            # The op runs hundreds of times, and a full collection takes as long as fifty of those runs.
-            with without_collection(), redirect_stdout(io.StringIO()):
-                return with_tiling(self._explained(finding, inquest), lambda: _sides(self.trial(inquest.whole)))
-        except Exception as error:  # The verdict stands without its line.
-            return without_line(finding, describe(error))
+            return replace if self._rig.operator.contract is None else self._diagnosis.of(self.trial(request))
+        except Exception as error:
+            words = f"The search for a known mistake failed: {describe(error)}"
+            return lambda finding: replace(finding, message=f"{finding.message}\n{words}")
+
+    @cached_property
+    def _diagnosis(self) -> Diagnosis:
+        small = (index for index, case in enumerate(self._cases) if case.elements <= _DIAGNOSED_ELEMENTS)
+        return Diagnosis(self._rig.operator.contract, [self.trial(Request(index=index)) for index in small], _sides)
 
     def _explained(self, finding: Finding, inquest: Inquest) -> Finding:
         trial, patcher = self.trial(inquest.request), Patcher()
