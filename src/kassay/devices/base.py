@@ -1,14 +1,17 @@
 """What kassay needs from a device, and how one is found."""
 
 import os
+import sys
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from importlib.metadata import entry_points
+from pathlib import Path
 
 import torch
 
 from kassay.devices.clock import Clock
+from kassay.devices.languages import Language, installed, language_of, on_import
 from kassay.devices.shared import Shared
 from kassay.devices.team import Team
 from kassay.engine.session import EngineOptions, Session
@@ -35,10 +38,14 @@ class Device(ABC):
     """Whether it checks every access and follows every option. If not, tensors get guard bands and runs repeat."""
     visible_variable = ""
     """The environment variable that lists the cards which may be used."""
+    interprets = False
+    """Whether the languages of plug-ins run on their interpreters here."""
 
     def __init__(self, target: Target) -> None:
         self.target = target
         self.team = Team()
+        self._languages: dict[Language, bool] = {}
+        """For each, whether it was the user's code that imported it."""
 
     @classmethod
     @abstractmethod
@@ -65,6 +72,27 @@ class Device(ABC):
     def activate(self) -> AbstractContextManager[object]:
         """The setting for all of the user's code, imports included."""
         return nullcontext()
+
+    @contextmanager
+    def hosting(self) -> Iterator[None]:
+        """`activate`, with each language of a plug-in taken in hand from the moment that it is imported."""
+        known = installed()
+        with self.activate(), ExitStack() as stack:
+
+            def adopt(name: str, is_new: bool = True) -> None:
+                language = known[name]()(interpreted=self.interprets)
+                stack.enter_context(language.running())
+                self._languages[language] = is_new
+
+            for name in known.keys() & sys.modules.keys():
+                adopt(name, is_new=False)
+            with on_import(known, adopt):
+                yield
+
+    @property
+    def language(self) -> Language | None:
+        """That of a plug-in, if the user's code has imported it or launched one of its kernels."""
+        return next((each for each, is_new in self._languages.items() if is_new or each.launches), None)
 
     def seed(self, seed: int) -> None:
         """Seed torch's generators, on the host and here."""
@@ -93,6 +121,16 @@ class Device(ABC):
             raise NotImplementedError(f"The device {self.platform().device} has no symmetric memory.")
         tensor = torch.empty(shape, dtype=dtype, device=self.torch_device)
         return nullcontext(Shared(tensor, lambda: [tensor]))
+
+
+def device_for(path: Path, name: str) -> str:
+    """`auto` passes over an accelerator that cannot run the language of the file."""
+    if name != "auto" or (language := language_of(path)) is None:
+        return name
+    known = entry_points(group=ENTRY_POINTS)
+    return (
+        language.device if language.device in known.names and known[language.device].load().is_available() else ENGINE
+    )
 
 
 def open_device(name: str, target: Target) -> Device:

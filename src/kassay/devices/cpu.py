@@ -17,6 +17,8 @@ from kassay.results import Platform
 from kassay.tracing.payloads import PayloadMode
 from kassay.tracing.wide import wide
 
+_NOT_CHECKED = ("races inside one program", "shared-memory and register limits", "the GPU's own compiler")
+
 
 @contextmanager
 def emulating(options: EngineOptions, cards: int = 1) -> Iterator[Session]:
@@ -36,17 +38,31 @@ class _EngineClock(Clock):
 
 
 class CpuEngine(Device):
-    torch_device = torch.device("cuda", 0)
+    """Once a plug-in's language is in use, it is that language's interpreter, which is as opaque as a chip."""
+
     collectives = "gloo"
-    not_checked = ("races inside one program", "shared-memory and register limits", "the GPU's own compiler")
-    emulated = True
+    interprets = True
     visible_variable = "CUDA_VISIBLE_DEVICES"
+
+    @property
+    def torch_device(self) -> torch.device:  # type: ignore[override]
+        return torch.device("cpu") if self.language else torch.device("cuda", 0)
+
+    @property
+    def not_checked(self) -> tuple[str, ...]:  # type: ignore[override]
+        return self.language.not_checked if self.language else _NOT_CHECKED
+
+    @property
+    def emulated(self) -> bool:  # type: ignore[override]
+        return self.language is None
 
     @classmethod
     def is_available(cls) -> bool:
         return True
 
     def platform(self) -> Platform:
+        if self.language:
+            return self.language.platform()
         return Platform(executed_on="cpu-engine", device="cpu", target=self.target.name)
 
     def free_bytes(self) -> int:
