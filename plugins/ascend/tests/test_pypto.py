@@ -1,0 +1,124 @@
+"""PyPTO on its interpreter. The first test builds that, unless the cache has it."""
+
+import importlib.util
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from kassay.workflows.bisect import SERVICE, bisect_file
+from kassay.workflows.check import check_file
+from kassay.workflows.options import CheckOptions
+from kassay.workflows.workers import ForkServer
+
+pytestmark = pytest.mark.skipif(
+    importlib.util.find_spec("pypto") is None or shutil.which("g++") is None, reason="needs the extra pypto, and g++"
+)
+KERNELS = Path(__file__).with_name("pypto_kernels")
+FAULTS = json.loads((KERNELS / "faults.json").read_text())
+SOFTMAX = (KERNELS / "projected_softmax.py").read_text()
+
+
+@pytest.fixture(scope="module")
+def server():
+    with ForkServer(SERVICE) as server:
+        yield server
+
+
+@pytest.fixture
+def run(server, tmp_path):
+    def run(command, text, **options):
+        (path := tmp_path / "op.py").write_text(text, encoding="utf-8")
+        return command(path, CheckOptions(device="cpu", declared_only=True), server=server, **options)
+
+    return run
+
+
+def planted(kernel, fault):
+    text, (old, new) = (KERNELS / f"{kernel}.py").read_text(), FAULTS[kernel][fault]
+    return text.replace(old, new), text[: text.index(old)].count("\n") + 1
+
+
+@pytest.mark.parametrize("kernel", ["projected_softmax", "column_sums"])
+def test_a_right_kernel_passes_on_the_interpreter(run, kernel):
+    result = run(check_file, (KERNELS / f"{kernel}.py").read_text())
+    assert (result.verdict, result.platform.executed_on) == ("passed", "interpreter")
+
+
+@pytest.mark.parametrize(
+    ("kernel", "fault"),
+    [
+        ("projected_softmax", "tail tile dropped"),
+        ("projected_softmax", "stores an earlier value"),
+        ("rms_norm", "residual subtracted"),
+        ("rms_norm", "valid_shape one short"),
+        ("blocked_matmul", "accumulator overwritten"),
+        ("gated_mlp", "sum for product"),
+        ("rotary", "sign of a half"),
+        ("column_sums", "tiles overlap"),
+    ],
+)
+def test_a_fault_is_located(run, kernel, fault):
+    text, line = planted(kernel, fault)
+    result = run(bisect_file, text)
+    assert (result.exit_code, result.findings[0].suspects[0].line) == (5, line)
+    assert max(each.run for each in result.checkpoints) <= 7
+
+
+def test_the_copy_with_its_checkpoints_is_kept(run, tmp_path):
+    text, _ = planted("projected_softmax", "transposed weights")
+    result = run(bisect_file, text, keep=tmp_path / "kept")
+    states = {each.name: each.state for each in result.checkpoints}
+    assert (states["tile"], states["scores"]) == ("right", "wrong")
+    assert (tmp_path / "op.py").read_text() == text
+    assert "checkpoint_0: pypto.Tensor([48, 32], pypto.DT_FP32)" in next(tmp_path.glob("kept/run-1/*.py")).read_text()
+
+
+def test_check_needs_no_flags_names_the_line_and_leaves_no_litter(tmp_path):
+    text, line = planted("projected_softmax", "transposed weights")
+    (tmp_path / "算子 1.py").write_bytes(b"\xef\xbb\xbf" + text.replace("\n", "\r\n").encode())
+    command = [sys.executable, "-m", "kassay", "check", "算子 1.py", "--json", "out.json"]
+    assert subprocess.run(command, cwd=tmp_path, capture_output=True, check=False).returncode == 5
+    result = json.loads((tmp_path / "out.json").read_text())
+    assert (result["executed_on"], result["findings"][0]["suspects"][0]["line"]) == ("interpreter", line)
+    assert set(os.listdir(tmp_path)) == {"算子 1.py", "out.json"}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "verdict"),
+    [
+        ("pypto.assemble(result, [i * TILE, 0], out)", "result = result * 1.0", "wrong"),
+        ("result, [i * TILE, 0]", "result, [i * TILE + 9, 0]", "unsafe"),
+        ("pypto.exp(", "pypto.no_such_op(", "error"),
+        ("weights / norm", "weights / norm + pypto.full([TILE, WIDTH], 0.0, pypto.DT_FP32)", "unchecked"),
+    ],
+    ids=["writes nothing", "stores past the end", "does not parse", "beyond the interpreter"],
+)
+def test_what_cannot_be_right_is_never_a_pass(run, old, new, verdict):
+    result = run(check_file, SOFTMAX.replace(old, new))
+    assert result.verdict == verdict
+    if verdict != "wrong":
+        assert result.findings[0].suspects[0].line == SOFTMAX[: SOFTMAX.index(old)].count("\n") + 1
+
+
+def test_a_kernel_that_asks_for_the_npu_is_interpreted_too(run):
+    assert run(check_file, SOFTMAX.replace("jit()", 'jit(runtime_options={"run_mode": pypto.RunMode.NPU})'))
+
+
+def test_an_interpreter_that_leaves_outputs_untouched_fails_its_self_check(run):
+    from kassay.errors import UsageError
+
+    blind = "import kassay_ascend.pypto.interpreter as hook\nhook.fill = lambda *_: None\n"
+    with pytest.raises(UsageError, match="self-check"):
+        run(check_file, SOFTMAX + blind)
+
+
+@pytest.mark.hardware
+@pytest.mark.skipif(not Path("/dev/davinci_manager").exists(), reason="needs an Ascend NPU")
+def test_on_an_npu(server):
+    result = bisect_file(KERNELS / "projected_softmax.py", CheckOptions(device="npu"), server=server)
+    assert (result.exit_code, result.platform.executed_on) == (0, "hardware")
