@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from kassay.errors import UsageError
 from kassay.workflows.bisect import SERVICE, bisect_file
 from kassay.workflows.check import check_file
 from kassay.workflows.options import CheckOptions
@@ -19,21 +20,25 @@ pytestmark = pytest.mark.skipif(
     importlib.util.find_spec("pypto") is None or shutil.which("g++") is None, reason="needs the extra pypto, and g++"
 )
 KERNELS = Path(__file__).with_name("pypto_kernels")
+MOCK_DEVICE = Path(__file__).parents[3] / "tests/cases/plugin"
 FAULTS = json.loads((KERNELS / "faults.json").read_text())
 SOFTMAX = (KERNELS / "projected_softmax.py").read_text()
 
 
 @pytest.fixture(scope="module")
 def server():
-    with ForkServer(SERVICE) as server:
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", os.pathsep.join(filter(None, (os.environ.get("PYTHONPATH"), str(MOCK_DEVICE)))))
+        server = ForkServer(SERVICE)
+    with server:
         yield server
 
 
 @pytest.fixture
 def run(server, tmp_path):
-    def run(command, text, **options):
+    def run(command, text, device="cpu", **options):
         (path := tmp_path / "op.py").write_text(text, encoding="utf-8")
-        return command(path, CheckOptions(device="cpu", declared_only=True), server=server, **options)
+        return command(path, CheckOptions(device=device, declared_only=True), server=server, **options)
 
     return run
 
@@ -58,6 +63,7 @@ def test_a_right_kernel_passes_on_the_interpreter(run, kernel):
         ("rms_norm", "valid_shape one short"),
         ("blocked_matmul", "accumulator overwritten"),
         ("gated_mlp", "sum for product"),
+        ("masked_scores", "comparison reversed"),
         ("rotary", "sign of a half"),
         ("column_sums", "tiles overlap"),
     ],
@@ -109,9 +115,11 @@ def test_a_kernel_that_asks_for_the_npu_is_interpreted_too(run):
     assert run(check_file, SOFTMAX.replace("jit()", 'jit(runtime_options={"run_mode": pypto.RunMode.NPU})'))
 
 
-def test_an_interpreter_that_leaves_outputs_untouched_fails_its_self_check(run):
-    from kassay.errors import UsageError
+def test_on_a_device_the_simulator_is_never_a_pass(run):
+    assert run(check_file, SOFTMAX, "mock").verdict == "unchecked"
 
+
+def test_an_interpreter_that_leaves_outputs_untouched_fails_its_self_check(run):
     blind = "import kassay_ascend.pypto.interpreter as hook\nhook.fill = lambda *_: None\n"
     with pytest.raises(UsageError, match="self-check"):
         run(check_file, SOFTMAX + blind)

@@ -85,8 +85,9 @@ def _with_probe(
         closing.append(f"The golden has over {limits}, so its later ones were not seen. Declare a smaller case.")
     edit = None
     if language.interpreted:
-        curing = Curing(subject.golden.numbers)
-        edit = curing.find(_worth_editing(search, suspects), subject.passes, _EDITING * seconds)
+        later = {search.sites[at].line for at in search.wrong[1:] if search.sites[at].role is Role.COMPUTES}
+        curing = Curing(subject.golden.numbers, subject.variables)
+        edit = curing.find(_worth_editing(search, suspects), later, subject.passes, _EDITING * seconds)
         if edit is not None:
             if suspects and source.start_of(edit.line) != source.start_of(suspects[0]):
                 closing.append(f"The cause is most likely {edit.line}, since an edit there cures this case.")
@@ -107,6 +108,9 @@ def _worth_editing(search: Search, suspects: list[SourceLine]) -> list[SourceLin
         sites[at] for at in sorted(near) if sites[at].role in (Role.PICKS, Role.COPIES) or not sites[at].operands
     ]
     before = [site.line for site in unvouched if site.role is not Role.INPUT]
+    direct = [
+        x.line for x in unvouched if x.role is Role.COMPUTES or (x.role is Role.PICKS and x.position in first.operands)
+    ]
     scalars = scalars_feeding([first.line, *first.related, *before], [site.line for site in sites.values()])
     # A wrong value under the golden's own name is no step of the kernel's own, so nothing after it is to blame.
     is_named = search.readings[first.position].state.value == "wrong" and first.role is Role.COMPUTES
@@ -114,7 +118,7 @@ def _worth_editing(search: Search, suspects: list[SourceLine]) -> list[SourceLin
     placing = [*first.related, *scalars] if first.role is not Role.COMPUTES else []
     # A wrong operand or sign can give a value that the golden has for another purpose.
     lookalikes = [sites[at].line for at in search.ancestors(first.position)[:6] if sites[at].role is Role.COMPUTES]
-    ordered = (*suspects[:1], first.line, *placing, *others, *before, *scalars, *lookalikes, *first.related)
+    ordered = (*suspects[:1], first.line, *placing, *direct, *others, *before, *scalars, *lookalikes, *first.related)
     return list(dict.fromkeys(ordered))
 
 

@@ -8,7 +8,8 @@ import linecache
 import os
 import re
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain, islice, zip_longest
 from unittest.mock import patch
@@ -18,17 +19,16 @@ from kassay.locate.edits import KINDRED, Change, edits
 from kassay.locate.patching import Inapplicable, Patcher
 from kassay.results import Edit, SourceLine
 
-_ROUNDS = (24, 12, 24, 60)
-"""How many edits the first line gets alone, and then each line in turn."""
 _MOST_LINES = 16
-_WAITING = 4
+_WORDS = tuple(dict.fromkeys(word for group in KINDRED for word in group))
+_WAITING = 3
 """On a busy machine, how many times the processor's seconds may pass on the clock."""
 
 
 class Curing:
-    def __init__(self, numbers: Sequence[float]) -> None:
-        """`numbers` are the golden's."""
-        self._numbers, self._patcher = numbers, Patcher()
+    def __init__(self, numbers: Sequence[float], tensors: Collection[str]) -> None:
+        """`numbers` are the golden's, and `tensors` the kernel's variables that hold one."""
+        self._numbers, self._tensors, self._patcher = numbers, tensors, Patcher()
 
     @contextmanager
     def applied(self, edit: Edit) -> Iterator[None]:
@@ -38,11 +38,16 @@ class Curing:
         with self._patcher.applied(edit), patch.dict(linecache.cache, {file: (0, None, lines, file)}):
             yield
 
-    def find(self, lines: Sequence[SourceLine], passes: Callable[[], bool], seconds: float) -> Edit | None:
+    def find(
+        self, lines: Sequence[SourceLine], later: Collection[SourceLine], passes: Callable[[], bool], seconds: float
+    ) -> Edit | None:
+        """The `later` lines follow the fault, so adding a number there would only make up for it."""
         deadline, spent = time.monotonic() + _WAITING * seconds, _processor_seconds()
-        pending = [self._edits(line) for line in lines[:_MOST_LINES]]
-        for number, count in enumerate(_ROUNDS):
-            for edit in chain.from_iterable(islice(each, count) for each in (pending if number else pending[:1])):
+        lines = lines[:_MOST_LINES]
+        plain = [self._edits(line, shifts=line == lines[0] or line not in later) for line in lines]
+        factors = [self._factors(line) for line in lines]
+        for pending, count in ((plain[:1], 16), (factors, 4), (plain, 8), (factors, 16), (plain, 16), (plain, 60)):
+            for edit in chain.from_iterable(islice(each, count) for each in pending):
                 if time.monotonic() > deadline or _processor_seconds() - spent >= seconds:
                     return None
                 try:
@@ -53,30 +58,52 @@ class Curing:
                     continue
         return None
 
-    def _edits(self, line: SourceLine) -> Iterator[Edit]:
+    def _factors(self, line: SourceLine) -> Iterator[Edit]:
+        """Only where a loop carries a value does a kernel rescale it, and may forget to."""
+        statement, names = source.statement_at(line), _variables_before(line)
+        if isinstance(statement, ast.Assign) and isinstance(statement.targets[0], ast.Subscript):
+            carried = ast.unparse(statement.targets[0].value)
+            for name in (each for each in names if each in self._tensors and each != carried):
+                made = edits(line, Change("term", f"* {name}"))
+                yield from (edit for edit in made if f"{carried} * {name}" in edit.new)
+
+    def _edits(self, line: SourceLine, *, shifts: bool) -> Iterator[Edit]:
         """One of each kind in turn, since any kind may have dozens."""
         statement = source.statement_at(line)
         if statement is None:
             return
-        words = dict.fromkeys(word for group in KINDRED for word in group)
         names = _variables_before(line)
-        own = source.names_in(source.own_nodes(statement))
-        names.sort(key=lambda name: name not in own - source.names_in(ast.walk(getattr(statement, "value", statement))))
+        tensors = [name for name in names if name in self._tensors]
+        scalars = [name for name in names if name not in self._tensors]
+        nodes = source.own_nodes(statement)
+        is_placing = any(isinstance(node, ast.List | ast.Slice | ast.For) for node in nodes)
+        target = source.names_in(ast.walk(statement.targets[0])) if isinstance(statement, ast.Assign) else set()
+
+        def made(kind: str, *words: str) -> Iterator[Edit]:
+            return chain.from_iterable(edits(line, Change(kind, word)) for word in words or [""])
+
+        def replacing(old: Collection[str], new: Sequence[str]) -> Iterator[Edit]:
+            return (edit for name in new for edit in made("value", name) if _dropped(edit) & set(old))
+
         kinds = [
-            [Change("flip"), Change("swap"), Change("accumulate", "+")],
-            [Change("operator", word) for word in words],
-            [Change("drop")],
-            [Change("value", name) for name in names],
-            [Change("literal", each) for each in ("0", "1", "0.0", "1.0", *map(repr, map(float, self._numbers)))],
-            [Change("shift", "+1"), Change("shift", "-1"), Change("scale", "2"), Change("scale", "0.5")],
-            [Change("term", f"{sign} {name}") for name in names for sign in ("*+" if name in own else "*")],
+            chain(made("flip"), made("operator", *_WORDS)),
+            chain(made("term", *(f"+ {name}" for name in target)) if target else (), made("drop"), made("swap")),
+            replacing(scalars, scalars),
+            replacing(tensors, tensors),
+            made("literal", "0", "1", "0.0", "1.0", *map(repr, map(float, self._numbers))),
+            chain(made("shift", "+1", "-1") if shifts else (), made("scale", "2", "0.5")),
+            replacing(["0"], scalars) if is_placing else iter(()),
         ]
-        made = [chain.from_iterable(edits(line, change) for change in kind) for kind in kinds]
         seen = set()
-        for edit in filter(None, chain.from_iterable(zip_longest(*made))):
+        for edit in filter(None, chain.from_iterable(zip_longest(*kinds))):
             if edit.new not in seen and _keeps_modules(edit, names):
                 seen.add(edit.new)
                 yield edit
+
+
+def _dropped(edit: Edit) -> set[str]:
+    old, new = (Counter(re.findall(r"\w+", text)) for text in (edit.old, edit.new))
+    return set(old - new)
 
 
 def _keeps_modules(edit: Edit, variables: Sequence[str]) -> bool:
@@ -94,12 +121,14 @@ def _processor_seconds() -> float:
 
 
 def _variables_before(line: SourceLine) -> list[str]:
-    """Those that nothing reads come first, since one of them was most likely meant. Then the latest."""
+    """Those that nothing reads come first, since one of them was most likely meant. Then loops' indices and the latest."""
     if (function := source.function_at(line)) is None:
         return []
     stored = (node for node in ast.walk(function) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store))
     latest = sorted((node for node in stored if node.lineno < line.line), key=lambda node: -node.lineno)
-    names = dict.fromkeys((*(node.id for node in latest), *(each.arg for each in function.args.args)))
+    indices = (each.target for each in source.enclosing(line) if isinstance(each, ast.For))
+    nodes = (*(node for each in indices for node in ast.walk(each) if isinstance(node, ast.Name)), *latest)
+    names = dict.fromkeys((*(node.id for node in nodes), *(each.arg for each in function.args.args)))
     unused = source.unused_names(function)
     return sorted(names, key=lambda name: name not in unused)
 

@@ -1,5 +1,6 @@
 """A kernel in a plug-in's language, read against the golden's values."""
 
+import ast
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
@@ -14,6 +15,7 @@ from kassay.checkpoints.pairing import Pairing, compared
 from kassay.checkpoints.search import Reading, State
 from kassay.devices.probes import Probe, Role, Site, Tile
 from kassay.judge.calls import Run
+from kassay.locate import source
 
 
 class Probed:
@@ -37,6 +39,14 @@ class Probed:
         for site in self.sites:
             if any(at > site.position or at in self._running for at in site.operands):
                 self._running.add(site.position)
+
+    @property
+    def variables(self) -> set[str]:
+        """The names that hold tensors: those of ops, and the parameters that are annotated as one."""
+        functions = filter(None, {source.function_at(site.line) for site in self.sites})
+        parameters = (each for function in functions for each in function.args.args if each.annotation is not None)
+        annotated = {each.arg for each in parameters if each.annotation and "Tensor" in ast.unparse(each.annotation)}
+        return annotated | {site.name.partition("[:]")[0] for site in self.sites}
 
     @cached_property
     def golden(self) -> Recorded:
