@@ -100,7 +100,7 @@ def test_check_needs_no_flags_names_the_line_and_leaves_no_litter(tmp_path):
         ("pypto.assemble(result, [i * TILE, 0], out)", "result = result * 1.0", "wrong"),
         ("result, [i * TILE, 0]", "result, [i * TILE + 9, 0]", "unsafe"),
         ("pypto.exp(", "pypto.no_such_op(", "error"),
-        ("weights / norm", "weights / norm + pypto.full([TILE, WIDTH], 0.0, pypto.DT_FP32)", "unchecked"),
+        ("= weights / norm", "= weights / norm + pypto.full([TILE, WIDTH], 0.0, pypto.DT_FP32)", "unchecked"),
     ],
     ids=["writes nothing", "stores past the end", "does not parse", "beyond the interpreter"],
 )
@@ -123,6 +123,11 @@ def test_an_interpreter_that_leaves_outputs_untouched_fails_its_self_check(run):
     blind = "import kassay_ascend.pypto.interpreter as hook\nhook.fill = lambda *_: None\n"
     with pytest.raises(UsageError, match="self-check"):
         run(check_file, SOFTMAX + blind)
+
+
+def test_a_tolerance_below_rounding_blames_no_line(server):
+    result = bisect_file(KERNELS / "layer_norm.py", CheckOptions(device="cpu", atol=0.0), server=server)
+    assert (result.verdict, result.findings[0].suspects) == ("wrong", ())
 
 
 @pytest.mark.hardware

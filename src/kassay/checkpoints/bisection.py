@@ -21,6 +21,7 @@ from kassay.devices.languages import Language
 from kassay.devices.probes import Role
 from kassay.errors import KernelError
 from kassay.judge.trial import Trial
+from kassay.judge.yardstick import LIMIT
 from kassay.locate import source
 from kassay.results import Finding, SourceLine
 
@@ -36,6 +37,9 @@ def bisect(
     declared = Declared(experiment)
     if declared.first.faults or experiment.oracle.accepts(declared.first):
         return Bisection(finding, is_searched=False)
+    if trial.rig.tolerance is not None and 0 < (experiment.oracle.yardsticks(declared.first) or 0) <= LIMIT:
+        words = "Rounding explains this difference, so no op is wrong: the tolerance is tighter than the arithmetic."
+        return Bisection(replace(finding, message=f"{finding.message}\n{words}"))
     scratch = tempfile.TemporaryDirectory(prefix="kassay-") if keep is None else nullcontext(keep)
     with scratch as folder, np.errstate(all="ignore"):
         if declared.sites:

@@ -45,8 +45,17 @@ class Curing:
         deadline, spent = time.monotonic() + _WAITING * seconds, _processor_seconds()
         lines = lines[:_MOST_LINES]
         plain = [self._edits(line, shifts=line == lines[0] or line not in later) for line in lines]
+        indices = [self._indices(line) for line in lines]
         factors = [self._factors(line) for line in lines]
-        for pending, count in ((plain[:1], 16), (factors, 4), (plain, 8), (factors, 16), (plain, 16), (plain, 60)):
+        for pending, count in (
+            (plain[:1], 12),
+            (indices, 8),
+            (factors, 4),
+            (plain, 8),
+            (factors, 16),
+            (indices, 16),
+            (plain, 24),
+        ):
             for edit in chain.from_iterable(islice(each, count) for each in pending):
                 if time.monotonic() > deadline or _processor_seconds() - spent >= seconds:
                     return None
@@ -57,6 +66,12 @@ class Curing:
                 except Inapplicable:
                     continue
         return None
+
+    def _indices(self, line: SourceLine) -> Iterator[Edit]:
+        """One index or offset in place of another."""
+        scalars = [name for name in _variables_before(line) if name not in self._tensors]
+        for name in scalars:
+            yield from (edit for edit in edits(line, Change("value", name)) if _dropped(edit) & set(scalars))
 
     def _factors(self, line: SourceLine) -> Iterator[Edit]:
         """Only where a loop carries a value does a kernel rescale it, and may forget to."""
@@ -88,7 +103,6 @@ class Curing:
         kinds = [
             chain(made("flip"), made("operator", *_WORDS)),
             chain(made("term", *(f"+ {name}" for name in target)) if target else (), made("drop"), made("swap")),
-            replacing(scalars, scalars),
             replacing(tensors, tensors),
             made("literal", "0", "1", "0.0", "1.0", *map(repr, map(float, self._numbers))),
             chain(made("shift", "+1", "-1") if shifts else (), made("scale", "2", "0.5")),

@@ -20,6 +20,7 @@ from typing import Any, NoReturn
 import pypto
 import torch
 from pypto import pypto_impl
+from pypto._utils import source_location
 from pypto.frontend.parser import entry
 from torch import Tensor
 
@@ -29,7 +30,7 @@ Wrapper = entry.JitCallableWrapper
 EXECUTE = Wrapper._execute_kernel
 
 _PROGRAM_DATA = "_ZN3npu8tile_fwk11ProgramData11GetInstanceEv"
-_FAILED_OP = re.compile(r"(\w+)OpError\n.*?filename: ([^\n]*)\nlineno: (\d+)", re.DOTALL)
+_FAILED_OP = re.compile(r"(\w+)OpError\n(?:.*?filename: ([^\n]*)\nlineno: (\d+))?", re.DOTALL)
 _NATIVE_FRAME = re.compile(r"\n\S+\.so\(.*")
 _MOVES = {"ASSEMBLE": "assembles a tile past the end of its target", "VIEW": "views past the end of its tensor"}
 _LONGEST_MESSAGE = 600
@@ -124,6 +125,7 @@ def _run(launch: Launch, observe: Observer, compiles: bool) -> object:
 
     Wrapper._setup_verify_data, Wrapper._run_with_cpu = staticmethod(feed), collect
     kernel._runtime_options = {**kernel._runtime_options, "run_mode": pypto.RunMode.SIM.value}
+    pypto.assemble = source_location(pypto.assemble)  # Alone among the ops, it does not note its line.
     _mend_moves()
     try:
         seen = observe(go)
@@ -174,7 +176,7 @@ def _finding(error: BaseException, launch: Launch) -> Finding:
     """pypto has one type for all errors, so only the text tells a failure of its interpreter from a refusal."""
     text = _NATIVE_FRAME.sub("", str(error)).strip()
     if (failed := _FAILED_OP.search(text)) is not None:
-        line, reason = SourceLine(failed[2], int(failed[3])), text.splitlines()[-1]
+        line, reason = SourceLine(failed[2], int(failed[3])) if failed[2] else launch.line, text.splitlines()[-1]
         if failed[1] in _MOVES and "out of bounds" in reason:
             message = f"{line} {_MOVES[failed[1]]} ({reason})."
             return Finding(kind="out-of-bounds", verdict=Verdict.UNSAFE, message=message, suspects=(line,))
