@@ -186,9 +186,14 @@ def wholes(tiles: Sequence[Tile], shape: tuple[int, ...]) -> Iterator[Array]:
             continue
         if whole.size == math.prod(shape):
             yield whole.reshape(shape)
-        elif whole.ndim == len(shape) and all(
-            0 <= have - want < max(size, 1)
-            for have, want, size in zip(whole.shape, shape, tiles[-1].values.shape, strict=True)
+        # A column is no padded row.
+        elif (
+            whole.ndim == len(shape)
+            and (shape[-1] > 1 or whole.shape[-1] == 1 or whole.ndim == 1)
+            and all(
+                0 <= have - want < max(size, 1)
+                for have, want, size in zip(whole.shape, shape, tiles[-1].values.shape, strict=True)
+            )
         ):
             yield whole[tuple(map(slice, shape))]
 
