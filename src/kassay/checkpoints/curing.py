@@ -21,6 +21,8 @@ from kassay.results import Edit, SourceLine
 
 _MOST_LINES = 16
 _WORDS = tuple(dict.fromkeys(word for group in KINDRED for word in group))
+_FUNCTIONS = (("add", "sub", "mul", "div"), ("gt", "lt", "ge", "le"), ("eq", "ne"))
+"""Operators that a language may spell as functions."""
 _WAITING = 3
 """On a busy machine, how many times the processor's seconds may pass on the clock."""
 
@@ -101,7 +103,7 @@ class Curing:
             return (edit for name in new for edit in made("value", name) if _dropped(edit) & set(old))
 
         kinds = [
-            chain(made("flip"), made("operator", *_WORDS)),
+            chain(made("flip"), _other_functions(line), made("operator", *_WORDS)),
             chain(made("term", *(f"+ {name}" for name in target)) if target else (), made("drop"), made("swap")),
             replacing(tensors, tensors),
             made("literal", "0", "1", "0.0", "1.0", *map(repr, map(float, self._numbers))),
@@ -113,6 +115,14 @@ class Curing:
             if edit.new not in seen and _keeps_modules(edit, names):
                 seen.add(edit.new)
                 yield edit
+
+
+def _other_functions(line: SourceLine) -> Iterator[Edit]:
+    text = source.text_of(line)
+    for group in _FUNCTIONS:
+        for found in re.finditer(rf"(?<=\.)({'|'.join(group)})(?=\()", text):
+            for word in (each for each in group if each != found[0]):
+                yield Edit(line, text, text[: found.start()] + word + text[found.end() :])
 
 
 def _dropped(edit: Edit) -> set[str]:
@@ -135,7 +145,7 @@ def _processor_seconds() -> float:
 
 
 def _variables_before(line: SourceLine) -> list[str]:
-    """Those that nothing reads come first, since one of them was most likely meant. Then loops' indices and the latest."""
+    """Those that nothing reads come first, as one was most likely meant. Then loops' indices and the latest."""
     if (function := source.function_at(line)) is None:
         return []
     stored = (node for node in ast.walk(function) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store))
