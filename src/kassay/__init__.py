@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from kassay.api import assert_matches, check, emulate
+    from kassay.checkpoints.declaring import checkpoint
     from kassay.results import Finding, Result, Verdict
     from kassay.tracing.payload_tensors import compare_payloads, embed, unembed
     from kassay.tracing.wide import wide_values
@@ -15,6 +16,7 @@ __all__ = [
     "Verdict",
     "assert_matches",
     "check",
+    "checkpoint",
     "compare_payloads",
     "embed",
     "emulate",
@@ -27,6 +29,7 @@ _HOMES = {
     **dict.fromkeys(("assert_matches", "check", "emulate"), "kassay.api"),
     **dict.fromkeys(("Finding", "Result", "Verdict"), "kassay.results"),
     **dict.fromkeys(("compare_payloads", "embed", "unembed"), "kassay.tracing.payload_tensors"),
+    "checkpoint": "kassay.checkpoints.declaring",
     "wide_values": "kassay.tracing.wide",
 }
 

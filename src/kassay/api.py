@@ -66,7 +66,7 @@ def check(
     if device not in ("auto", home):
         raise UsageError(f"device is {device!r}, but the inputs are on {home!r}. Move them there first.")
     place = open_device(home, find_target(target))
-    with generators_kept(), place.activate():
+    with generators_kept(), place.hosting():
         values = Snapshot(given)
         operator = Operator(
             name=getattr(custom, "__name__", type(custom).__name__),
@@ -79,7 +79,10 @@ def check(
             approximate=approximate,
         )
         examiner = LocalExaminer(operator, place, options, TorchFunctions(), sources=_files(custom, golden))
-        return Report(**vars(Check(examiner, options).run()))
+        language, result = place.language, Check(examiner, options).run()
+        if place.language is not language:  # Only its first launch showed that the op runs on an interpreter.
+            result = Check(examiner, options).run()
+        return Report(**vars(result))
 
 
 def assert_matches(custom: Callable[..., Any], golden: Callable[..., Any], *inputs: Any, **options: Any) -> Result:

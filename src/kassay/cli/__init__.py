@@ -7,6 +7,7 @@ import typer
 
 from kassay.cli import execute
 from kassay.cli.bench import bench
+from kassay.cli.bisect import bisect
 from kassay.cli.case import CaseCommand, case
 from kassay.cli.check import check
 from kassay.cli.compare import compare
@@ -17,6 +18,7 @@ from kassay.errors import UsageError
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(check)
 app.command()(equiv)
+app.command()(bisect)
 app.command()(bench)
 app.command(cls=CaseCommand)(case)
 app.command()(compare)

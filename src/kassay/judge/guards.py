@@ -30,7 +30,9 @@ class GuardBands(OpMode):
         buffer = View(torch.uint8, device, 0, (size,), (1,)).on(allocate(size, device))
         buffer[:_BAND_BYTES] = buffer[-_BAND_BYTES:] = _FILLING
         self._buffers.append((buffer, lines))
-        return buffer.untyped_storage()[_BAND_BYTES:-_BAND_BYTES]
+        inner = buffer.untyped_storage()[_BAND_BYTES:-_BAND_BYTES]
+        vars(inner).update(vars(buffer.untyped_storage()))  # A pretended GPU marks where a storage claims to be.
+        return inner
 
     def handle(self, op: Op, args: Arguments, kwargs: Keywords) -> Any:
         result = op.overload(*args, **kwargs)

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from kassay import engine
-from kassay.devices.base import Device, open_device
+from kassay.devices.base import Device, device_for, open_device
 from kassay.devices.team import join_team
 from kassay.judge.cases import Outcome
 from kassay.judge.rig import seed_generators
@@ -73,10 +73,10 @@ class Service:
         return load_operator_file(self._path)
 
     def _open_device(self, seat: Seat) -> Device:
-        device = open_device(self._options.device, find_target(self._options.target))
+        device = open_device(device_for(self._path, self._options.device), find_target(self._options.target))
         device.take(seat)
         device.team = join_team(seat, device.collectives, self._options.timeout)
-        self._for_life.enter_context(device.activate())
+        self._for_life.enter_context(device.hosting())
         return device
 
     def _choose_threads(self, request: Request) -> None:

@@ -13,6 +13,8 @@ from pathlib import Path
 import numpy
 import torch
 
+from kassay.checkpoints.bisection import bisect
+from kassay.checkpoints.wording import Bisection
 from kassay.devices.base import Device
 from kassay.devices.clock import without_collection
 from kassay.errors import CaseFailed, UsageError
@@ -134,6 +136,8 @@ class LocalExaminer:
         return in_step(self._rig.team, outcome, lambda: _sides(self.trial(request)), compare)
 
     def explain(self, finding: Finding, inquest: Inquest) -> Finding:
+        if self._rig.device.language is not None:
+            return self.bisect(finding, inquest).finding
         if not self._rig.device.emulated:
             return finding
         try:
@@ -142,6 +146,17 @@ class LocalExaminer:
                 return self._explained(finding, inquest)
         except Exception as error:  # The verdict stands without its line.
             return without_line(finding, describe(error))
+
+    def bisect(self, finding: Finding, inquest: Inquest, keep: Path | None = None) -> Bisection:
+        def is_cured() -> bool:
+            return not any(self.examine(request).faults for request in inquest.to_cure)
+
+        try:
+            return bisect(finding, self.trial(inquest.request), is_cured, inquest.seconds, keep)
+        except UsageError:
+            raise
+        except Exception as error:  # The verdict stands without its line.
+            return Bisection(without_line(finding, describe(error)))
 
     def _explained(self, finding: Finding, inquest: Inquest) -> Finding:
         trial, patcher = self.trial(inquest.request), Patcher()
