@@ -8,6 +8,7 @@ from typer import Argument
 from kassay.cli import flags
 from kassay.cli.outputs import Outputs
 from kassay.render.bench import render_bench
+from kassay.render.bisect import render_bisection
 from kassay.render.program import render_program
 from kassay.render.terminal import render
 from kassay.timing.figures import BenchResult
@@ -35,5 +36,7 @@ def report(
                 outputs.deliver(result, render(result, ANSWERS), ANSWERS)
             case Execution():
                 outputs.deliver(result, render_program(result, result.launches))
+            case _ if result.checkpoints:
+                outputs.deliver(result, render_bisection(result))
             case _:
                 outputs.deliver(result, render(result))
