@@ -9,26 +9,20 @@ from pathlib import Path
 import torch
 from calibration import Tally, row
 
-from kassay.devices.cpu import emulating
+from kassay.devices.cpu import CpuEngine, emulating
 from kassay.engine.session import EngineOptions
 from kassay.judge.arguments import Snapshot, input_tensors
 from kassay.judge.compare import Comparison, compare
 from kassay.judge.inputs import make_inputs
 from kassay.judge.reference import measure
+from kassay.judge.rig import runtime_of
 from kassay.operators.model import Operator
 from kassay.operators.operator_file import load_operator_file
 from kassay.results import Verdict
-from operator_api import InputBundle, RuntimeContext
+from kassay.targets import DEFAULT_TARGET
+from operator_api import InputBundle
 
-RUNTIME = RuntimeContext(
-    rank=0,
-    world_size=1,
-    local_rank=0,
-    device=torch.device("cuda", 0),
-    torch=torch,
-    dist=torch.distributed,
-    synchronize=lambda: None,
-)
+RUNTIME = runtime_of(CpuEngine(DEFAULT_TARGET))
 
 
 def judge(operator: Operator, inputs: InputBundle) -> Comparison:

@@ -10,10 +10,13 @@ from typing import Any
 import torch
 from kernels import WORKLOADS
 
+from kassay.devices.cpu import CpuEngine
 from kassay.judge.cases import Case
 from kassay.judge.dimensions import Dimensions
 from kassay.judge.inputs import make_inputs
+from kassay.judge.rig import runtime_of
 from kassay.operators.operator_file import load_operator_file
+from kassay.targets import DEFAULT_TARGET
 from operator_api import RuntimeContext
 
 ROOT = Path(__file__).parents[1]
@@ -50,15 +53,7 @@ def load(name: str, size: str, dtype: torch.dtype, device: str) -> Loaded:
 
 
 def runtime_on(device: str) -> RuntimeContext:
-    return RuntimeContext(
-        rank=0,
-        world_size=1,
-        local_rank=0,
-        device=torch.device(device),
-        torch=torch,
-        dist=torch.distributed,
-        synchronize=lambda: None,
-    )
+    return replace(runtime_of(CpuEngine(DEFAULT_TARGET)), device=torch.device(device))
 
 
 def _from_file(path: Path, size: str, device: str) -> Loaded:

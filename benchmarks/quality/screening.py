@@ -12,26 +12,21 @@ from torch import Tensor
 
 import kassay
 from kassay import engine
+from kassay.devices.cpu import CpuEngine
 from kassay.errors import KernelError
 from kassay.judge.inputs import make_inputs
+from kassay.judge.rig import runtime_of
 from kassay.operators.model import Operator
 from kassay.operators.operator_file import load_operator_file
 from kassay.results import Verdict
+from kassay.targets import DEFAULT_TARGET
 from kassay.tracing.poison import poisoned
-from operator_api import OperatorCase, RuntimeContext
+from operator_api import OperatorCase
 
 LEAST_CHANGE = 1e-6
 LEAST_ERROR_GROWTH = 10
 FLOAT32_ROUNDING = 2.0**-25
-RUNTIME = RuntimeContext(
-    rank=0,
-    world_size=1,
-    local_rank=0,
-    device=torch.device("cuda", 0),
-    torch=torch,
-    dist=torch.distributed,
-    synchronize=lambda: None,
-)
+RUNTIME = runtime_of(CpuEngine(DEFAULT_TARGET))
 
 Results = list[tuple[torch.dtype, Tensor]]
 """The outputs, the gradients and the inputs after the call: each one's dtype, and its values in float64."""

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from kassay.devices.base import ENGINE, open_device
-from kassay.devices.cpu import emulating
+from kassay.devices.cpu import TORCH_MODES, emulating
 from kassay.engine import knobs
 from kassay.engine.session import EngineOptions, Session
 from kassay.errors import Mismatch, UsageError
@@ -25,8 +25,6 @@ from kassay.workflows.check import Check
 from kassay.workflows.local import LocalExaminer
 from kassay.workflows.options import CheckOptions
 from operator_api import InputBundle, OperatorCase
-
-_ARITHMETICS = ("native", "wide", "fpsan")
 
 
 class Report(Result):
@@ -103,8 +101,8 @@ def emulate(
     homomorphic_casts: bool = False,
 ) -> AbstractContextManager[Session]:
     """Inside this block Triton launches run on the engine, and host code sees a GPU like `target`."""
-    if arithmetic not in _ARITHMETICS:
-        raise UsageError(f"There is no arithmetic {arithmetic!r}. Choose one of {', '.join(_ARITHMETICS)}.")
+    if arithmetic not in TORCH_MODES:
+        raise UsageError(f"There is no arithmetic {arithmetic!r}. Choose one of {', '.join(TORCH_MODES)}.")
     # Torch's ops and the kernels must cast alike, so the `fpsan` arithmetic reads Triton's knob once.
     homomorphic_casts = homomorphic_casts or (arithmetic == "fpsan" and knobs.homomorphic_casts())
     rules, gpu = Rules(find_release(fpsan_version), homomorphic_casts), find_target(target)

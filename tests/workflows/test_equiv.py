@@ -1,7 +1,5 @@
 """`kassay equiv` in float64."""
 
-import textwrap
-
 import pytest
 
 from kassay.errors import UsageError
@@ -34,15 +32,6 @@ def custom_op(x):
 def golden(x):
     return ({golden}).expand_as(x)
 """
-
-
-@pytest.fixture
-def write(operator_path):
-    def write(kernel="x", golden="x", more="", path=operator_path):
-        path.write_text(FILE.format(kernel=kernel, golden=golden) + textwrap.dedent(more))
-        return path
-
-    return write
 
 
 @pytest.fixture(scope="module")

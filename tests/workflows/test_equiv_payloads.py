@@ -3,7 +3,6 @@
 import json
 import subprocess
 import sys
-import textwrap
 from contextlib import contextmanager
 
 import pytest
@@ -75,15 +74,6 @@ SPLIT_K = """
         split[(len(x),)](x, v, out)
         return out.expand_as(x)
 """
-
-
-@pytest.fixture
-def write(operator_path):
-    def write(kernel="x", golden="x", more="", path=operator_path):
-        path.write_text(FILE.format(kernel=kernel, golden=golden) + textwrap.dedent(more))
-        return path
-
-    return write
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,6 @@
 """The CPU, running Triton on the engine while host code sees a GPU."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import psutil
@@ -19,13 +19,18 @@ from kassay.tracing.wide import wide
 
 _NOT_CHECKED = ("races inside one program", "shared-memory and register limits", "the GPU's own compiler")
 
+TORCH_MODES: dict[str, Callable[[EngineOptions], AbstractContextManager[object]]] = {
+    "native": lambda _: nullcontext(),
+    "wide": lambda _: wide(),
+    "fpsan": lambda options: PayloadMode(options.fpsan),
+}
+"""How torch's ops compute in each arithmetic of the engine."""
+
 
 @contextmanager
 def emulating(options: EngineOptions, cards: int = 1) -> Iterator[Session]:
     """Run code that was written for a GPU: its host code, its Triton kernels and its torch ops."""
-    arithmetic: AbstractContextManager[object] = wide() if options.arithmetic == "wide" else nullcontext()
-    if options.arithmetic == "fpsan":
-        arithmetic = PayloadMode(options.fpsan)
+    arithmetic = TORCH_MODES[options.arithmetic](options)
     with gpu(options.target, cards=cards), running(options) as session, arithmetic:
         yield session
 

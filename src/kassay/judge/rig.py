@@ -69,6 +69,18 @@ class Rig:
         return self.operator.name_of(place[0]) + place[1]
 
 
+def runtime_of(device: Device) -> RuntimeContext:
+    return RuntimeContext(
+        rank=device.team.rank,
+        world_size=device.team.size,
+        local_rank=device.team.seat.local_rank,
+        device=device.torch_device,
+        torch=torch,
+        dist=torch.distributed,
+        synchronize=device.synchronize,
+    )
+
+
 def seed_generators(device: Device, seed: int) -> None:
     random.seed(seed)
     numpy.random.seed(seed % 2**32)

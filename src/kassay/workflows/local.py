@@ -11,7 +11,6 @@ from functools import cached_property, partial
 from pathlib import Path
 
 import numpy
-import torch
 
 from kassay.checkpoints.bisection import bisect
 from kassay.checkpoints.wording import Bisection
@@ -23,7 +22,7 @@ from kassay.judge.cases import LAYOUTS, VALUES, Case, Outcome, require_known
 from kassay.judge.compare import Tolerance
 from kassay.judge.dimensions import Dimensions
 from kassay.judge.generated import Limits
-from kassay.judge.rig import Rig, seed_generators
+from kassay.judge.rig import Rig, runtime_of, seed_generators
 from kassay.judge.tampering import TorchFunctions
 from kassay.judge.trial import Trial
 from kassay.locate.explanation import explain
@@ -38,7 +37,7 @@ from kassay.workflows.diagnosis import Diagnosis
 from kassay.workflows.options import CheckOptions, Inquest, Outline, Request, needs_formula, without_line
 from kassay.workflows.stepping import in_step
 from kassay.workflows.versions import versions
-from operator_api import Domain, OperatorCase, RuntimeContext
+from operator_api import Domain, OperatorCase
 
 _FORMULA = "the formula in float64 (on a device, only the command checks it)"
 _DIAGNOSED_ELEMENTS = 2**19
@@ -61,21 +60,12 @@ class LocalExaminer:
         """`functions` is to be made before any of the user's code runs. A disposable process ends with the check."""
         self._is_disposable = is_disposable
         functions.restore()
-        runtime = RuntimeContext(
-            rank=device.team.rank,
-            world_size=device.team.size,
-            local_rank=device.team.seat.local_rank,
-            device=torch.empty(0, device=device.torch_device).device,  # By the name that the pretence shows.
-            torch=torch,
-            dist=torch.distributed,
-            synchronize=device.synchronize,
-        )
         by_rule = options.atol is None and options.rtol is None
         tolerance = None if by_rule else Tolerance(options.atol or 0.0, options.rtol or 0.0)
         self._rig = Rig(
             operator=operator,
             device=device,
-            runtime=runtime,
+            runtime=runtime_of(device),
             tolerance=tolerance,
             announce=announce,
             functions=functions,

@@ -41,6 +41,7 @@ class Executable:
         observers: list[Observer] = [spoil_wrapped_pointers] if variant.watches_offsets else []
         observers += [ExactScalars(kernel)] if variant.exact_scalars else []
         arithmetic = Payloads(kernel.fpsan) if kernel.fpsan else ARITHMETICS[variant.arithmetic]
+        self.is_shadowed = arithmetic.shadowed
         build = partial(build_kernel, kernel=kernel, arithmetic=arithmetic, observers=observers)
         image = cached_object(f"{kernel.digest} {kernel.fpsan!r} {replace(variant, checks=False)}", build)
         self._library = link(

@@ -111,7 +111,7 @@ class _Run:
         is_large = options.checks and any(x.size >= x.element_bytes << 31 for x in regions.arguments)
         exact_scalars = options.exact_scalars and bool(facts.scalar_differences)
         executable = facts.executable(self.kernel, Variant(options.arithmetic, options.checks, is_large, exact_scalars))
-        if options.arithmetic == "wide":
+        if executable.is_shadowed:
             regions.add_wide_shadows()
         if options.checks:
             regions.confine_stores()
