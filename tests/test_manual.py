@@ -19,7 +19,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("plugins/*/**/*.md")])
 TEXTS = {page: page.read_text("utf-8").replace("\\\n", " ") for page in PAGES}
 COMMAND = re.compile(r"^(?: {4})?(?:\$ )?(?:python3 bootstrap\.py |\w+=\w+ )?kassay ([a-z][^`\n]*)$", re.M)
-TRANSCRIPT = re.compile(r"^ {4}\$ kassay (.*)\n((?: {4}(?!\$).*\n)+)", re.M)
+TRANSCRIPT = re.compile(r"^ {4}\$ (?:python3 bootstrap\.py )?kassay (.*)\n((?: {4}(?!\$).*\n)+)", re.M)
 FILE_IN_PAGE = re.compile(r"```python\n# (\w+\.py)\n(.*?)```", re.S)
 TIMES = re.compile(r" +[\d.]+ [µm]s.*")
 
