@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import math
 import os
 import signal
 import socket
@@ -12,36 +11,19 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from multiprocessing.connection import Connection, Pipe, wait
 from typing import Any, Self
 
 from kassay.errors import OutOfStep, UsageError, WorkerLost
 from kassay.frames import lines_in_dump, waits_for_ranks
 from kassay.results import Finding, Verdict
-from kassay.workflows.messages import OVER_MEMORY, Confines, Failure, Reply, Stage
+from kassay.workflows.allowance import Allowance
+from kassay.workflows.messages import OVER_MEMORY, Failure, Reply, Stage
 
 INTERRUPTED = "interrupted"
 _KEPT_OUTPUT_BYTES = 4096
 _HUGE_PAGES = {"THP_MEM_ALLOC_ENABLE": "1"}
 """Torch's own switch. Without it, faults on fresh pages take most of the time of a large check."""
-
-
-@dataclass(kw_only=True)
-class Allowance:
-    """What the workers of one file may use between them, and what befell them."""
-
-    confines: Confines = field(default_factory=Confines)
-    seconds: float = math.inf
-    started: float = field(default_factory=time.monotonic)
-    overrun: Finding | None = None
-    """Set once the time or the memory has run out."""
-    was_killed: bool = False
-    """Whether one was ended by SIGKILL, which seldom is the file's own doing."""
-
-    @property
-    def deadline(self) -> float:
-        return self.started + self.seconds
 
 
 class ForkServer:
@@ -142,14 +124,12 @@ class Worker:
                 if status is None and self._interrupted:
                     raise self._lose(INTERRUPTED, f"{self._stage} was stopped.")
                 if isinstance(status, str):
-                    cap = (self._allowance.confines.memory_bytes or 0) / 2**30
-                    raise self._overrun(OVER_MEMORY, f"{self._stage} took over {cap:g} GiB of memory (--memory).")
+                    raise self._overrun(OVER_MEMORY, self._allowance.over_memory(self._stage))
                 self._allowance.was_killed |= status in (None, -signal.SIGKILL)
                 raise self._lose("crash", f"{self._stage} {ending(status)}")
         self._stop(dump_stacks=True)
         if deadline > self._allowance.deadline:
-            limit = f"the file's {self._allowance.seconds:g} s ran out (--file-timeout)"
-            raise self._overrun("timeout", f"{self._stage} was running when {limit}.")
+            raise self._overrun("timeout", self._allowance.over_time(self._stage))
         message = f"{self._stage} timed out after {timeout:g} s. If it is only slow, raise --timeout."
         raise self._lose("timeout", message)
 

@@ -13,13 +13,14 @@ from kassay.errors import UsageError, WorkerLost
 from kassay.render.json_file import as_json
 from kassay.results import Finding, Result, Verdict
 from kassay.timing.protocol import TimingOptions
+from kassay.workflows.allowance import Allowance
 from kassay.workflows.bench import bench_file
 from kassay.workflows.check import check_file
 from kassay.workflows.messages import Confines
 from kassay.workflows.options import CheckOptions
 from kassay.workflows.sweeping.finding import Item
 from kassay.workflows.sweeping.ledger import Record
-from kassay.workflows.workers import Allowance, ForkServer
+from kassay.workflows.workers import ForkServer
 
 SERVICE = "kassay.workflows.sweeping.service"
 _ATTEMPTS = 3
