@@ -4,11 +4,13 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 from typer.testing import CliRunner
 
 from kassay.cli import app
+from kassay.errors import UsageError
 
 BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 OPERATOR = """import os, signal, time, torch
@@ -157,3 +159,36 @@ def test_on_a_device_right_answers_are_timed(folder, monkeypatch):
     folder.sweep("--device", "mock", "--json", str(summary := folder.output.with_name("summary.json")))
     assert folder.verdicts() == {"quick": "passed", "slow": "passed", "idle": "wrong"}
     assert json.loads(summary.read_text())["fast_p"] == {"0": 2 / 3, "0.5": 2 / 3, "1": 1 / 3, "1.5": 1 / 3, "2": 0}
+
+
+def test_reports_hold_every_file_of_the_sweep_and_can_be_made_again(folder, tmp_path, monkeypatch):
+    folder.write(gone="pass", right="pass", **{"<b>wrong": "return x.sum()"})
+    folder.sweep()
+    (folder.files / "gone.py").unlink()
+    html, junit = tmp_path / "report.html", tmp_path / "junit.xml"
+    flags = ["--html", str(html), "--junit", str(junit)]
+    monkeypatch.setenv("GITHUB_ACTIONS", "true")
+    done = folder.sweep(*flags)
+    suite = ElementTree.parse(junit).getroot()
+    failed = {Path(test.get("name")).stem: test.find("failure") is not None for test in suite.iter("testcase")}
+    assert (failed, suite.get("tests"), suite.get("failures")) == ({"right": False, "<b>wrong": True}, "2", "1")
+    assert (done.exit_code, done.output.count("::error ")) == (5, 1)
+    assert "1 of 2 files are right" in html.read_text()
+    assert "<b>wrong" not in html.read_text()
+
+    lines = folder.output.read_text().splitlines()
+    right, wrong = (next(line for line in lines if f"{name}.py" in line) for name in ("right", "wrong"))
+    folder.output.write_text(f"{right}\n" * 1500 + f"{wrong}\n" + right[:50])
+    assert CliRunner().invoke(app, ["report", str(folder.output), *flags]).exit_code == 0
+    assert ElementTree.parse(junit).getroot().get("tests") == "1501"
+    assert ("wrong.py" in html.read_text(), html.stat().st_size < 200_000) == (True, True)
+
+    folder.output.write_text(f"{right}\n" + wrong.replace('"verdict": "wrong"', '"verdict": "passed"', 1) + "\n")
+    done = CliRunner().invoke(app, ["report", str(folder.output), *flags])
+    assert (type(done.exception), "ERROR" in html.read_text()) == (UsageError, True)
+
+
+def test_a_sweep_that_cannot_run_leaves_no_older_report(tmp_path):
+    (junit := tmp_path / "junit.xml").write_text("<testsuites/>")
+    CliRunner().invoke(app, ["sweep", str(tmp_path / "absent"), "--junit", str(junit)])
+    assert ElementTree.parse(junit).getroot().get("errors") == "1"

@@ -1,7 +1,7 @@
 """Results as JUnit XML: a suite for each, and a test for each case. It fails exactly where the command would."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from kassay.render.tables import case_name, visible
@@ -10,19 +10,43 @@ from kassay.results import Finding, Result, Verdict, gravest
 
 _TAGS = {3: "error", 4: "error", 5: "failure"}
 """By exit code. CI shows a skipped test as green, so what is unchecked is an error."""
+_COUNTS = (("tests", "testcase"), ("failures", "failure"), ("errors", "error"), ("skipped", "skipped"))
+_DESCRIBED = 500
 
 
 def junit(results: Sequence[Result], words: Mapping[Verdict, str] | None = None) -> bytes:
     root = Element("testsuites", name="kassay")
     root.extend(_suite(result, words or {}) for result in results)
     for element in (root, *root):
-        for name, tag in (("tests", "testcase"), ("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
+        for name, tag in _COUNTS:
             element.set(name, str(sum(1 for _ in element.iter(tag))))
+    _make_visible(root)
+    indent(root)
+    return tostring(root, encoding="utf-8", xml_declaration=True) + b"\n"
+
+
+def junit_of_files(results: Iterable[Result]) -> bytes:
+    """One suite, with a test for each result. Only its text is kept, and only the first faults have their findings."""
+    tests, tags = bytearray(), Counter[str]()
+    for result in results:
+        where = result.platform.executed_on if result.platform else "not run"
+        test = Element("testcase", classname=f"sweep ({where})", name=result.operator)
+        if faults := [each for each in result.findings if each.verdict is not Verdict.PASSED]:
+            _describe(test, result.verdict, result.verdict, faults, result)
+            for part in test if tags.total() - tags["testcase"] >= _DESCRIBED else ():
+                part.text = None
+        tags.update(each.tag for each in test.iter() if each.tag != "system-out")
+        _make_visible(test)
+        tests += b"    " + tostring(test, encoding="utf-8") + b"\n"
+    counts = " ".join(f'{name}="{tags[tag]}"' for name, tag in _COUNTS)
+    head = f'<testsuites name="kassay" {counts}>\n  <testsuite name="sweep" {counts}>\n'
+    return b"<?xml version='1.0' encoding='utf-8'?>\n" + head.encode() + tests + b"  </testsuite>\n</testsuites>\n"
+
+
+def _make_visible(root: Element) -> None:
     for element in root.iter():
         element.attrib = {name: visible(value) for name, value in element.attrib.items()}
         element.text = element.text and visible(element.text)
-    indent(root)
-    return tostring(root, encoding="utf-8", xml_declaration=True) + b"\n"
 
 
 def _suite(result: Result, words: Mapping[Verdict, str]) -> Element:

@@ -98,8 +98,6 @@ def read_document(path: Path, parse_float: Callable[[str], float]) -> dict[str, 
         raise UsageError(f"{path} is not JSON: {error}. Give a file that kassay's --json wrote.") from error
     if not isinstance(data, dict) or "schema_version" not in data:
         raise UsageError(f"{path} is not a result of kassay: it has no schema_version. Give a file that --json wrote.")
-    if (version := data["schema_version"]) != SCHEMA_VERSION:
-        raise UsageError(f"{path} has schema_version {version!r}, and this kassay reads {SCHEMA_VERSION}.")
     return data
 
 
@@ -113,6 +111,8 @@ def validating(path: Path) -> Iterator[None]:
 
 
 def checked(data: dict[str, Any], path: Path) -> SavedResult:
+    if (version := data.get("schema_version")) != SCHEMA_VERSION:
+        raise UsageError(f"{path} has schema_version {version!r}, and this kassay reads {SCHEMA_VERSION}.")
     with validating(path):
         result = SavedResult.model_validate(data)
     # An absent list would turn the gate off, so it may be absent only from a result that is not of `bench`.

@@ -1,7 +1,8 @@
 """The page: one result in full, or an index of many with the gravest in full."""
 
+import heapq
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -15,18 +16,26 @@ from kassay.render.terminal import tally
 from kassay.results import Result, Verdict, gravest
 from kassay.timing.figures import BenchResult
 
-_IN_FULL = 40
+_IN_FULL, _LISTED = 40, 500
 
 
-def page(results: Sequence[Result], words: Mapping[Verdict, str] | None = None) -> str:
-    """`words` are a command's own names for the verdicts."""
-    ordered = sorted(results, key=lambda result: -result.verdict.gravity)
+def page(results: Iterable[Result], words: Mapping[Verdict, str] | None = None, summary: Sequence[str] = ()) -> str:
+    """`words` are a command's own names for the verdicts. With a `summary`, one result is listed like many."""
+    counts: Counter[Verdict] = Counter()
+
+    def lightness(result: Result) -> int:
+        counts[result.verdict] += 1
+        return -result.verdict.gravity
+
+    listed = heapq.nsmallest(_LISTED, results, key=lightness)
     template = _environment().get_template("page.html")
     return template.render(
-        results=ordered,
+        results=listed,
+        total=counts.total(),
+        summary=summary,
         in_full=_IN_FULL,
-        verdict=gravest(result.verdict for result in results) if results else Verdict.UNCHECKED,
-        counts=Counter(result.verdict for result in ordered),
+        verdict=gravest(counts) if counts else Verdict.UNCHECKED,
+        counts=dict(sorted(counts.items(), key=lambda pair: -pair[0].gravity)),
         word=lambda verdict: (words or {}).get(verdict, verdict),
     )
 

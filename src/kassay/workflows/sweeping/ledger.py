@@ -4,6 +4,7 @@ import fcntl
 import json
 import os
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, Self
 
@@ -12,6 +13,36 @@ from kassay.errors import UsageError
 Record = dict[str, Any]
 
 _OPENING = b'{"key": '
+_FIELDS = {"key", "file", "verdict", "findings"}
+
+
+def read_lines(stream: IO[bytes], path: Path, remedy: str, **options: Any) -> Iterator[tuple[bytes, Record]]:
+    """All but a last line that a kill cut short. `options` are those of `json.loads`."""
+    for number, line in enumerate(stream, 1):
+        record = _record(line, **options)
+        is_cut = not line.endswith(b"\n") and _OPENING.startswith(line.rstrip(b"\0")[: len(_OPENING)])
+        if record is None and is_cut:
+            return
+        if not (isinstance(record, dict) and record.keys() >= _FIELDS):
+            raise UsageError(
+                f"Line {number} of {path} is not a result of a sweep, so the file was left as it is. {remedy}"
+            )
+        yield line, record
+
+
+def is_ledger(path: Path) -> bool:
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as stream:
+                return isinstance(first := _record(stream.readline()), dict) and first.keys() >= _FIELDS
+    return False
+
+
+def _record(line: bytes, **options: Any) -> Any:
+    try:
+        return json.loads(line, **options)
+    except (ValueError, RecursionError):
+        return None
 
 
 class Ledger:
@@ -35,7 +66,8 @@ class Ledger:
     def resume(self, stands: Callable[[Record], bool]) -> int:
         """Drop a last line that a kill cut short, and move those that no longer stand aside. Gives their number."""
         stale, end = set(), 0
-        for line, record in self._lines():
+        self._stream.seek(0)
+        for line, record in read_lines(self._stream, self.path, "Remove that line, or give another --output."):
             if not stands(record):
                 stale.add(end)
             end += len(line)
@@ -50,22 +82,6 @@ class Ledger:
         """Its first field is `key`, by which a line that was cut short is known."""
         line = json.dumps(record, ensure_ascii=False, allow_nan=False).encode(errors="backslashreplace")
         self._write(self._stream, line + b"\n")
-
-    def _lines(self) -> Iterator[tuple[bytes, Record]]:
-        self._stream.seek(0)
-        for number, line in enumerate(self._stream, 1):
-            try:
-                record = json.loads(line)
-            except ValueError:
-                if not line.endswith(b"\n") and _OPENING.startswith(line.rstrip(b"\0")[: len(_OPENING)]):
-                    return
-                record = None
-            if not (isinstance(record, dict) and {"key", "file", "verdict", "findings"} <= record.keys()):
-                raise UsageError(
-                    f"Line {number} of {self.path} is not a result of a sweep, so the file was left as it is. "
-                    f"Remove that line, or give another --output."
-                )
-            yield line, record
 
     def _set_aside(self, offsets: set[int]) -> None:
         draft = self.path.with_name(f".{self.path.name}.tmp")
