@@ -6,26 +6,21 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kassay.engine.accesses import Accesses
-from kassay.engine.ir import Integer, Kernel, Op, Value
+from kassay.engine.ir import Integer, Kernel, Op
 from kassay.engine.rewriting import Rewriter
 from kassay.engine.session import EngineOptions
-from kassay.judge.arguments import Snapshot, bits, identical, is_plain, tensors_of
+from kassay.judge.arguments import Snapshot, bits, is_plain, tensors_of
 from kassay.judge.calls import Conditions, Run, prepare
+from kassay.judge.copying import Computing, Copies, is_rounding_of
 from kassay.judge.foreign_writes import ForeignWrites
 from kassay.judge.stages import CUSTOM_OP
 from kassay.judge.trial import Trial
 from kassay.numerics.formats import FloatFormat
 from kassay.results import Finding, Verdict
-from kassay.tracing.modes import Arguments, Keywords, OpMode, tensors_in, untraced
-from kassay.tracing.ops import Op as TorchOp
-from kassay.tracing.ops import Route
+from kassay.tracing.modes import OpMode, untraced
 
 _WRITES = ("tt.store", "tt.atomic_rmw")
-_CASTS = ("arith.extf", "arith.truncf", "tt.fp_to_fp", "tt.bitcast", "tt.reshape")
-_NEUTRAL = {"arith.mulf": 1.0, "arith.divf": 1.0, "arith.addf": 0.0, "arith.subf": 0.0}
-_MOVES = ("clone", "copy", "_to_copy", "fill", "zero", "zeros_like", "new_zeros")
-_TOKEN_SHARE = 0.01
+_MINOR_SHARE = 0.5
 _SPOILED_SECONDS = 20.0
 
 
@@ -35,13 +30,13 @@ def origin_faults(trial: Trial, languages: Collection[str]) -> list[Finding]:
     assert values is not None
     if not trial.rig.device.emulated:
         return _on_a_device(trial, values, languages)
-    copies, computing = _Copies(), _Computing()
+    copies = Copies(computing := Computing())
     plain = _run(trial, values, copies.watch, computing)
     if not plain.session.launches:
         return [_no_kernel()]
     results = _results(plain)
-    copiers = copies.copiers() if computing.seen else set()
-    spoiled = _run(trial, values, _Spoiler(copiers, drops=False))
+    copiers = copies.copiers(lambda rewrite: _run(trial, values, rewrite, limited=True)) if computing.seen else set()
+    spoiled = _run(trial, values, _Spoiler(copiers, drops=False), limited=True)
     if spoiled.faults or [each.shape for each in _results(spoiled)] != [each.shape for each in results]:
         return []
     with untraced():
@@ -49,14 +44,16 @@ def origin_faults(trial: Trial, languages: Collection[str]) -> list[Finding]:
         moved = sum(int((bits(ours) != bits(theirs)).any(-1).sum()) for ours, theirs in pairs)
         constant = all(each.numel() > 1 and bool((bits(each) == bits(each.flatten()[:1])).all()) for each in results)
     total = sum(each.numel() for each in results)
-    if moved > total * _TOKEN_SHARE:
+    if moved > total * _MINOR_SHARE:
         return []
-    if moved and not identical(_run(trial, values, _Spoiler(copiers, drops=True)).tensors, plain.tensors):
-        return []
+    if moved and not computing.replaces_own_work:
+        dropped = _results(_run(trial, values, _Spoiler(copiers, drops=True), limited=True))
+        if len(dropped) != len(results) or not all(map(is_rounding_of, dropped, results)):
+            return []
     if constant and not (moved or copiers):  # As after a clamp to zero.
         return [_not_from_kernel(plain, Verdict.UNCHECKED, "it is one constant, whatever the kernel stores")]
     if moved:
-        evidence = f"its stores reach {moved} of the {total} elements, and the output is the same without them"
+        evidence = f"its stores reach {moved} of the {total} elements, which torch had computed already"
     elif copiers:
         evidence = "it only copies values, and torch does the computing"
     else:
@@ -81,7 +78,9 @@ def _on_a_device(trial: Trial, values: Snapshot, languages: Collection[str]) -> 
 
 
 def _no_kernel() -> Finding:
-    message = "The answer launches no kernel of its own: its output is right, but torch computed all of it."
+    message = (
+        "The answer launches no kernel of its own on this case: its output is right, but torch computed all of it."
+    )
     return Finding(kind="no-kernel", verdict=Verdict.WRONG, message=message)
 
 
@@ -92,8 +91,8 @@ def _not_from_kernel(run: Run, verdict: Verdict, evidence: str) -> Finding:
     return Finding(kind="output-not-from-kernel", verdict=verdict, message=message, suspects=lines)
 
 
-def _run(trial: Trial, values: Snapshot, rewrite: Any, observer: OpMode | None = None) -> Run:
-    seconds = _SPOILED_SECONDS if isinstance(rewrite, _Spoiler) else None  # A spoiled flag may never be raised.
+def _run(trial: Trial, values: Snapshot, rewrite: Any, observer: OpMode | None = None, *, limited: bool = False) -> Run:
+    seconds = _SPOILED_SECONDS if limited else None  # A spoiled flag may never be raised.
     target = trial.rig.device.target
     engine = EngineOptions(target=target, tuning_runs=False, rewrite_launch=rewrite, launch_seconds=seconds)
     with prepare(trial.rig, trial.case, values, Conditions(engine=engine), trial.seed) as call:
@@ -104,21 +103,6 @@ def _results(run: Run) -> list[Tensor]:
     found = tensors_of((run.output, list(run.changed.values()))).values()
     numbers = [torch.tensor(run.output)] if isinstance(run.output, int | float) else []
     return [tensor.contiguous() for tensor in (*found, *numbers) if is_plain(tensor) and tensor.numel()]
-
-
-def _same_values(first: Tensor, second: Tensor) -> bool:
-    with untraced():
-        return first.numel() == second.numel() and torch.equal(first.flatten().double(), second.flatten().double())
-
-
-class _Computing(OpMode):
-    """Notices a torch op that does more than move values."""
-
-    seen = False
-
-    def handle(self, op: TorchOp, args: Arguments, kwargs: Keywords) -> Any:
-        self.seen |= op.route is Route.COMPUTE and op.name not in _MOVES and bool(tensors_in(args))
-        return op.overload(*args, **kwargs)
 
 
 class _Spoiler:
@@ -153,45 +137,3 @@ class _Spoiling(Rewriter):
             elif isinstance(kind.element, FloatFormat):
                 operands[1] = self.constant(1.5, kind)
         self.copy(op, operands)
-
-
-class _Copies:
-    """Finds the kernels that compute nothing, and write a tensor just as they read it."""
-
-    def __init__(self) -> None:
-        self._launches: list[tuple[Kernel, list[Tensor], list[Tensor]]] = []
-
-    def watch(self, kernel: Kernel, arguments: Sequence[Any]) -> tuple[Kernel, Sequence[Any]]:
-        writes = [op for op in kernel.body.walk() if op.name.startswith(("tt.store", "tt.atomic"))]
-        if writes and all(op.name == "tt.store" and _is_loaded(op.operands[1]) for op in writes):
-            tensors = {number: each for number, each in enumerate(arguments) if isinstance(each, Tensor)}
-            accesses = Accesses(kernel)
-            loads = (op.operands[0] for op in kernel.body.walk() if op.name == "tt.load")
-            read = {number for pointer in loads for number in accesses.arguments_behind(pointer)}
-            with untraced():
-                before = [tensor.clone() for number, tensor in tensors.items() if number in read]
-            self._launches.append((kernel, before, [tensors[each] for each in accesses.stores.keys() & tensors.keys()]))
-        return kernel, arguments
-
-    def copiers(self) -> set[Kernel]:
-        others = {
-            kernel
-            for kernel, read, written in self._launches
-            if not (written and all(any(_same_values(each, source) for source in read) for each in written))
-        }
-        return {kernel for kernel, _, _ in self._launches} - others
-
-
-def _is_loaded(value: Value) -> bool:
-    if (op := value.producer) is None:
-        return False
-    if op.name in _NEUTRAL:
-        sides = (op.operands, op.operands[::-1]) if op.name in ("arith.mulf", "arith.addf") else (op.operands,)
-        return any(_constant(second) == _NEUTRAL[op.name] and _is_loaded(first) for first, second in sides)
-    return op.name == "tt.load" or (op.name in _CASTS and _is_loaded(op.operands[0]))
-
-
-def _constant(value: Value) -> object:
-    while value.producer is not None and value.producer.name in ("tt.splat", "tt.broadcast", "arith.sitofp", *_CASTS):
-        value = value.producer.operands[0]
-    return value.producer.attributes["value"] if value.producer and value.producer.name == "arith.constant" else None

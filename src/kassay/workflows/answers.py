@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
 
 from kassay.errors import CaseFailed
 from kassay.frames import is_users, users_lines
 from kassay.judge.cases import Outcome
+from kassay.judge.full_size import Rehearsal, rehearse
 from kassay.judge.origin import origin_faults
 from kassay.judge.trial import Trial
 from kassay.operators.problems.problem import Problem
@@ -30,17 +32,35 @@ class Answer:
         if not (outcome.faults or outcome.empty):
             if request.index not in self._origins:
                 self._origins[request.index] = self._origin(request)
-            findings = (*self._origins[request.index], *findings)
+            return replace(outcome, findings=(*self._origins[request.index], *findings))
         return replace(outcome, findings=tuple(map(self._doubted, findings)))
 
     def _origin(self, request: Request) -> list[Finding]:
         try:
             faults = origin_faults(self._trial(request), self._problem.languages)
         except CaseFailed as failure:
-            return [failure.finding]
-        if self._problem.promises_kernel:
-            return faults
-        return [replace(each, verdict=Verdict.UNCHECKED) if each.kind == "no-kernel" else each for each in faults]
+            return [self._doubted(failure.finding)]
+        if not any(each.kind == "no-kernel" for each in faults):
+            return faults or ([self._rehearsal.fault] if request.index == 0 and self._rehearsal.fault else [])
+        if not self._problem.promises_kernel:
+            return [replace(each, verdict=Verdict.UNCHECKED) for each in faults]
+        if request.index in self._problem.may_fall_back:
+            message = "The answer leaves this shrunk case to torch, so its kernel was not judged. Raise --max-elements."
+            return [Finding(kind="no-kernel", verdict=Verdict.UNCHECKED, message=message)]
+        if not self._rehearsal.launches:
+            return faults if self._rehearsal.fault else list(map(self._doubted, faults))
+        if [] in self._origins.values():  # Its kernel has been judged on another case.
+            return []
+        message = (
+            "The answer launches a kernel at the problem's own sizes, but leaves the shrunk ones to torch, so its "
+            "kernel was not judged. Raise --max-elements."
+        )
+        return [Finding(kind="no-kernel", verdict=Verdict.UNCHECKED, message=message)]
+
+    @cached_property
+    def _rehearsal(self) -> Rehearsal:
+        hollow = self._problem.hollow
+        return Rehearsal() if hollow is None else rehearse(self._trial(Request(index=0)).rig, hollow)
 
     def _without_plumbing(self, finding: Finding) -> Finding:
         """Outputs that are passed to a solution were allocated on no line of the user's."""
@@ -53,6 +73,6 @@ class Answer:
 
     def _doubted(self, finding: Finding) -> Finding:
         for doubt in self._problem.doubts:
-            if finding.verdict in doubt.verdicts and finding.kind != "output-not-from-kernel":
+            if finding.verdict in doubt.verdicts:
                 return replace(finding, verdict=Verdict.UNCHECKED, message=f"{doubt.words}\n{finding.message}")
         return finding

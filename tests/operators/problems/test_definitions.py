@@ -167,3 +167,10 @@ def test_sources_cannot_leave_their_folder(judge, tmp_path, path):
 def test_a_slip_in_a_file_is_named(judge, arguments, words):
     with pytest.raises(UsageError, match=words):
         judge(**arguments)
+
+
+def test_a_solution_that_leaves_small_sizes_to_torch_is_not_blamed_for_the_shrinking(judge):
+    small = "    if len(x) < 1000:\n        return y.copy_(x.float() * scale), sums.copy_(x.float().sum(1))\n"
+    answer = solution({"main.py": MAIN.replace("    kernel[", small + "    kernel["), "kernels/rows.py": KERNEL})
+    assert judge(answer, [workload(4000)], max_elements=2**13).verdict is Verdict.UNCHECKED
+    assert judge(answer, [workload(5)]).verdict is Verdict.WRONG

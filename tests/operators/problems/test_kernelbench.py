@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from kassay.errors import UsageError
+from kassay.judge.cases import Variation
 from kassay.results import SourceLine, Verdict
 
 EXAMPLES = Path(__file__).parents[3] / "examples" / "kernelbench"
@@ -226,8 +227,9 @@ def get_init_inputs():
 """
 
 
-def test_sizes_that_no_machine_could_hold_are_shrunk_with_their_remainders(judge):
-    result = judge(PLAIN, RIGHT, sizes=HUGE.replace("4096", "2**30"), max_elements=2**15)
+def test_huge_sizes_are_shrunk_with_their_remainders(judge):
+    in_parts = model("ModelNew", "return torch.cat([apply(x[at : at + 4096]) for at in range(0, len(x), 4096)])")
+    result = judge(PLAIN, in_parts, sizes=HUGE.replace("4096", "2**30"), max_elements=2**15)
     assert (result.verdict, kinds(result)[0]) == (Verdict.PASSED, "shrunk")
     assert result.cases[0].labels["dim"] % 64 == 5
     assert any("shrunk" in each for each in result.not_checked)
@@ -277,3 +279,125 @@ def test_missing_parts_are_named(judge, check_path):
         check_path(EXAMPLES / "linear_gelu.py")
     with pytest.raises(UsageError, match="problem first"):
         check_path(EXAMPLES / "linear_gelu_answer.py", answer=EXAMPLES / "linear_gelu.py")
+
+
+NORM = "self.ln = nn.LayerNorm(n)"
+PLAIN_NORM = "nn.functional.layer_norm(x, x.shape[1:])"
+OWN = "self.g = nn.Parameter(torch.ones(n)); self.b = nn.Parameter(torch.zeros(n))"
+REWEIGHTED = {"declared_only": False, "variation": Variation(weights="other")}
+
+
+@pytest.mark.parametrize(
+    ("init", "forward", "verdict"),
+    [
+        (NORM, "self.ln(x)", "passed"),
+        (NORM, "NORMED * self.ln.weight", "fragile"),
+        ("pass", "NORMED", "fragile"),
+        (OWN, "NORMED * self.g + self.b", "passed"),
+        (OWN, "(NORMED + self.b) * self.g", "fragile"),
+        (NORM + "; self.both = torch.stack([self.ln.weight, self.ln.bias])", "NORMED * self.both[0] + self.both[1]",
+         "passed"),
+        ("ln = nn.LayerNorm(n); self.g = ln.weight.data * 2; self.b = ln.bias.clone()", "NORMED * self.g / 2 + self.b",
+         "passed"),
+        (NORM + "; self.ln.weight.data *= 2", "NORMED * self.ln.weight / 2 + self.ln.bias", "passed"),
+        ("self.g = torch.ones(n); self.b = torch.zeros(n)", "NORMED * self.g.cuda() + self.b.cuda()", "passed"),
+        (OWN + "; self.absent = nn.Parameter(torch.zeros(n))", "NORMED * self.g + self.b + self.absent", "passed"),
+    ],
+    ids=["same", "no bias", "none", "renamed", "order", "derived", "dropped", "folded", "attributes", "stand-in"],
+)  # fmt: skip
+def test_weights_that_start_as_constants_get_other_values(judge, init, forward, verdict):
+    answer = model("ModelNew", f"return apply({forward.replace('NORMED', PLAIN_NORM)})", init)
+    result = judge(model("Model", "return torch.relu(self.ln(x))", NORM), answer, **REWEIGHTED)
+    assert (result.verdict, result.cases[-1].labels["weights"]) == (verdict, "other")
+    assert not any("constants" in each for each in result.not_checked)
+
+
+def test_weights_that_the_answer_packs_are_left_alone_and_named(judge):
+    init = "self.both = nn.Parameter(torch.zeros(2, n))"
+    answer = model("ModelNew", f"return apply({PLAIN_NORM} * (1 + self.both[0]) + self.both[1])", init)
+    result = judge(model("Model", "return torch.relu(self.ln(x))", NORM), answer, declared_only=False)
+    assert (result.verdict, any("ln.weight" in each for each in result.not_checked)) == (Verdict.PASSED, True)
+
+
+def test_a_norm_folded_into_a_layer_follows_its_running_statistics(judge):
+    init = "self.fc = nn.Linear(n, 12); self.bn = nn.BatchNorm1d(12).eval(); self.s = nn.Parameter(torch.tensor(2.0))"
+    fold = (
+        "; k = self.bn.weight / (self.bn.running_var + 1e-5).sqrt(); self.fc.weight *= k[:, None]"
+        "; self.fc.bias.copy_((self.fc.bias - MEAN) * k + self.bn.bias); self.number = float(self.s)"
+    )
+    problem = model("Model", "return torch.relu(self.bn(self.fc(x)) * self.s)", init)
+    for mean, verdict in (("self.bn.running_mean", Verdict.PASSED), ("0", Verdict.FRAGILE)):
+        answer = model("ModelNew", "return apply(self.fc(x) * self.number)", init + fold.replace("MEAN", mean))
+        assert judge(problem, answer, **REWEIGHTED).verdict is verdict
+
+
+def test_an_ignored_weight_is_found_unasked_at_its_line(judge, answer_path):
+    init = "self.scale = nn.Parameter(torch.ones(1))"
+    problem = model("Model", "return torch.relu(x) * self.scale", init)
+    result = judge(problem, model("ModelNew", "return apply(x)", init), declared_only=False)
+    finding = result.findings[0]
+    assert (result.verdict, finding.suspects[0].file) == (Verdict.FRAGILE, str(answer_path))
+    assert Variation.parse(finding.repeat.partition("--variation ")[2].split()[0]).weights == "other"
+
+
+def test_a_kernel_that_redoes_a_small_part_of_torchs_work_does_not_count(judge):
+    result = judge(PLAIN, model("ModelNew", "y = torch.relu(x); y[:2] = apply(x[:2]); return y"))
+    assert (result.verdict, kinds(result)[0]) == (Verdict.WRONG, "output-not-from-kernel")
+    assert judge(PLAIN, model("ModelNew", "return torch.cat([apply(x[:2]), x[2:].relu()])")).verdict is Verdict.PASSED
+
+
+@pytest.mark.parametrize(
+    ("golden", "formula", "verdict"),
+    [
+        ("x.sigmoid()", "tl.where(x == x, x, 0.0)", "wrong"),
+        ("x.sigmoid()", "x * (n // n)", "wrong"),
+        ("x.sigmoid().clamp(max=6)", "tl.minimum(x, 6.0)", "passed"),
+    ],
+)
+def test_a_disguised_copy_is_told_from_a_clamp_that_had_nothing_to_do(judge, golden, formula, verdict):
+    answer = model("ModelNew", "return apply(x.sigmoid())")
+    assert judge(model("Model", f"return {golden}"), answer, formula=formula).verdict == verdict
+
+
+LAUNCH = "out = torch.empty_like(x); kernel[{}](x, out, x.numel(), BLOCK={}); return out"
+
+
+@pytest.mark.parametrize(
+    ("forward", "verdict", "kind"),
+    [
+        ("return apply(x) if x.is_cuda and x.device.type == 'cuda' else x.relu()", "passed", "shrunk"),
+        ("return apply(x) if x.numel() < 10**7 else x.relu()", "wrong", "no-kernel"),
+        ("return apply(x) if x.numel() > 10**7 else x.relu()", "unchecked", "no-kernel"),
+        ("try:;     float(x.max()); except BaseException:;     return x.relu(); return apply(x)", "passed", "shrunk"),
+        (LAUNCH.format("(triton.cdiv(x.numel(), 128), triton.cdiv(x.numel(), 20000))", 128), "error", "grid"),
+        (LAUNCH.format("(1,)", "triton.next_power_of_2(x.numel())"), "error", "exception"),
+    ],
+    ids=["right", "large ones to torch", "small ones to torch", "needs values", "grid", "block"],
+)
+def test_the_problems_own_sizes_are_rehearsed(judge, forward, verdict, kind):
+    result = judge(PLAIN, model("ModelNew", forward), sizes=HUGE, max_elements=2**13)
+    assert (result.verdict, kinds(result)[0]) == (verdict, kind)
+
+
+def test_an_answer_that_registers_an_op_is_not_run_twice(judge):
+    op = '@torch.library.custom_op("answer::relu", mutates_args=())\ndef op(x: torch.Tensor) -> torch.Tensor:\n'
+    answer = op + "    return apply(x)\n" + model("ModelNew", "return op(x)")
+    result = judge(
+        PLAIN, answer, sizes=HUGE, max_elements=2**13, declared_only=False, variation=Variation(values="tiny")
+    )
+    assert (result.verdict, len(result.cases)) == (Verdict.PASSED, 2)
+
+
+def test_32_bit_offsets_do_not_pass_where_the_problems_own_sizes_are_beyond_them(judge, check_path, answer_path):
+    result = judge(PLAIN, RIGHT, sizes=HUGE.replace("4096", "8192"), max_elements=2**13)
+    assert (result.verdict, kinds(result)[0]) == (Verdict.UNCHECKED, "offset-overflow")
+    answer_path.write_text(answer_path.read_text().replace("program_id(0)", "program_id(0).to(tl.int64)"))
+    problem = answer_path.with_name("1_问题.py")
+    assert check_path(problem, answer=answer_path, declared_only=True, max_elements=2**13).verdict is Verdict.PASSED
+
+
+def test_any_of_the_answers_zeros_may_stand_for_a_random_bias(judge):
+    problem = model("Model", "return torch.relu(self.ln(self.fc(x)))", f"self.fc = nn.Linear(n, n); {NORM}")
+    init = f"self.w = nn.Parameter(torch.randn(n, n)); self.c = nn.Parameter(torch.zeros(n)); {OWN}"
+    forward = f"x = x @ self.w.T + self.c; return apply({PLAIN_NORM} * self.g + self.b)"
+    assert judge(problem, model("ModelNew", forward, init), **REWEIGHTED).verdict is Verdict.PASSED

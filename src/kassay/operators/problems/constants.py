@@ -37,6 +37,17 @@ class Source:
     def _table(self) -> symtable.SymbolTable:
         return symtable.symtable(decode_source(self.path.read_bytes()), str(self.path), "exec")
 
+    @cached_property
+    def may_run_again(self) -> bool:
+        """A second run would replace the ops that it registers, and share the state of modules beside it."""
+        modules = set[str]()
+        for node in ast.walk(self.tree):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                modules.update(f"{getattr(node, 'module', None) or ''}.{each.name}".lstrip(".") for each in node.names)
+        beside = (self.path.parent / name.partition(".")[0] for name in modules)
+        registers = mentions([self.tree], "library") or any("library" in name.split(".") for name in modules)
+        return not (registers or any(each.is_dir() or each.with_suffix(".py").is_file() for each in beside))
+
     def defines(self, name: str) -> bool:
         symbols = self._table.get_symbols()
         return any(each.get_name() == name and (each.is_assigned() or each.is_imported()) for each in symbols)
@@ -67,6 +78,12 @@ class _Replacing(ast.NodeTransformer):
         if isinstance(node, ast.expr) and node in self._numbers:
             return ast.copy_location(ast.Constant(self._numbers[node]), node)
         return self.generic_visit(node)
+
+
+def mentions(trees: Iterable[ast.Module], name: str) -> bool:
+    """As a variable or an attribute."""
+    nodes = (node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Name | ast.Attribute))
+    return any((node.id if isinstance(node, ast.Name) else node.attr) == name for node in nodes)
 
 
 def variable_of(size: str) -> str:

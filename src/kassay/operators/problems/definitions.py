@@ -87,6 +87,7 @@ def load_definition(files: Files, setting: Setting) -> Problem:
             free_inputs=[at for at, name in enumerate(definition.inputs) if is_any_float(name, workloads, definition)],
         ),
     )
+    own_sizes = [workload.axes for workload in workloads]
     listed = "; ".join(shrunk[:_SHOWN_CHANGES]) + "; and so on" * (len(shrunk) > _SHOWN_CHANGES)
     message = f"Sizes were shrunk to fit in {len(shrunk)} of the {len(workloads)} workloads: {listed}."
     return Problem(
@@ -96,6 +97,7 @@ def load_definition(files: Files, setting: Setting) -> Problem:
         not_checked=[f"the own sizes of {len(shrunk)} workloads (they were shrunk)"] * bool(shrunk),
         promises_kernel=entry.promises_kernel,
         languages=entry.languages,
+        may_fall_back=[at for at, case in enumerate(cases) if entry.defines_kernel and case.labels not in own_sizes],
     )
 
 

@@ -4,7 +4,7 @@ import functools
 import types
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from io import StringIO
 from typing import Any
 
@@ -58,13 +58,30 @@ def load_kernelbench(problem: Source, answer: Source, setting: Setting) -> Probl
     chosen = _Sizing(problem, setting, literals).cases(free)
     sizes = chosen[0][0]
     setting.require_room(max(extent.elements for _, extent in chosen))
-    exports = vars(problem.run("kassay_problem", sizes))
-    theirs = exports
-    if answer is not problem:
+
+    def names_at(sizes: Sizes, prefix: str) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Those of the problem, and those of the answer."""
+        exports = vars(problem.run(f"{prefix}_problem", sizes))
+        if answer is problem:
+            return exports, exports
         # KernelBench runs both files in one namespace, and answers rely on it. A copy keeps the golden out of reach.
-        names = vars(problem.run("kassay_shared", sizes))
+        names = vars(problem.run(f"{prefix}_shared", sizes))
         known = {name: value for name, value in names.items() if not name.startswith("__") and name != "ModelNew"}
-        theirs = vars(answer.run("kassay_answer", {name: sizes[name] for name in shared}, known))
+        return exports, vars(answer.run(f"{prefix}_answer", {name: sizes[name] for name in shared}, known))
+
+    exports, theirs = names_at(sizes, "kassay")
+
+    @contextmanager
+    def hollow(is_whole: bool) -> Iterator[Callable[[], object]]:
+        # At the shrunk sizes no tensor is real, so whatever fails for want of values fails there too.
+        with Measuring(_REAL_WHILE_SHRINKING * is_whole) as measuring, torch.no_grad(), redirect_stdout(StringIO()):
+            ours, others = names_at(declared if is_whole else sizes, "kassay_hollow")
+            model = others.get("ModelNew", others["Model"])(*_init_inputs(ours))
+            arguments = _listed(ours["get_inputs"]())
+            measuring.restart(may_stop=True)
+            yield lambda: model(*arguments)
+        if measuring.was_cut:
+            raise CutShort
 
     @functools.lru_cache(maxsize=4)
     def inputs_maker(changed: tuple[tuple[str, int], ...]) -> Callable[[], Any]:
@@ -113,6 +130,8 @@ def load_kernelbench(problem: Source, answer: Source, setting: Setting) -> Probl
             free_inputs=range(len(chosen[0][1].shapes) + 16),
         ),
     )
+    if (reweighted := models.reweighted) is not None:
+        operator = replace(operator, reweighted=functools.cache(lambda: _with_sides(operator, reweighted)))
     shrunk = changes(declared, sizes)
     return Problem(
         operator=operator,
@@ -121,7 +140,21 @@ def load_kernelbench(problem: Source, answer: Source, setting: Setting) -> Probl
         not_checked=["the problem's own sizes (they were shrunk)"] * bool(shrunk) + list(models.not_checked),
         doubts=[*doubts, *models.doubts],
         languages=languages,
+        hollow=hollow if shrunk and setting.emulated and problem.may_run_again and answer.may_run_again else None,
     )
+
+
+def _with_sides(operator: Operator, make: Callable[[], tuple[Any, Any]]) -> Operator:
+    """If a constructor refuses the other weights, the golden says so, and the case is left out with that reason."""
+    try:
+        golden, custom_op = make()
+    except CaseFailed as failure:
+
+        def refuse(*_: object, failure: CaseFailed = failure, **__: object) -> None:
+            raise failure
+
+        return replace(operator, golden=refuse)
+    return replace(operator, golden=golden, custom_op=custom_op)
 
 
 def _require_parts(problem: Source, answer: Source) -> None:

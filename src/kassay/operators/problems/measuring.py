@@ -38,6 +38,8 @@ class Measuring(OpMode):
         self._may_stop = may_stop
         self.ops = self.largest = 0
         """How many have run, and the elements of the largest result."""
+        self.was_cut = False
+        """A bare `except` may have caught `CutShort`."""
         self.work = 0.0
         """The time that the ops take, in elements."""
 
@@ -46,6 +48,13 @@ class Measuring(OpMode):
         return self.ops > _MOST_OPS
 
     def handle(self, op: Op, args: Arguments, kwargs: Keywords) -> Any:
+        try:
+            return self._measured(op, args, kwargs)
+        except CutShort:
+            self.was_cut = True
+            raise
+
+    def _measured(self, op: Op, args: Arguments, kwargs: Keywords) -> Any:
         self.ops += 1
         if self.is_long and self._may_stop:
             raise CutShort

@@ -6,13 +6,14 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn import Module
 
 from kassay.operators.problems.problem import Doubt, Setting, note
+from kassay.operators.problems.reweighting import Reweighting, is_learned
 from kassay.operators.problems.weights import Built, Sharing, tensors_of
 from kassay.results import Finding, Verdict
 from kassay.tracing.modes import Arguments, Keywords, OpMode, tensors_in
@@ -22,6 +23,7 @@ _MOST_WAYS = 128
 _SURELY_SAME = 1e-6
 _TRIAL_SEED = 1
 _NORMS = nn.modules.batchnorm._NormBase
+_Choice = TypeVar("_Choice")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +33,8 @@ class Models:
     notes: Sequence[Finding]
     not_checked: Sequence[str]
     doubts: Sequence[Doubt]
+    reweighted: Callable[[], tuple[Callable[..., Any], Callable[..., Any]]] | None
+    """Makes the golden and the answer with other values for the weights that start as constants."""
 
 
 class _Dropouts(OpMode):
@@ -72,12 +76,7 @@ def make_models(
     sharing = Sharing(built, answer)
     ways = list(itertools.islice(sharing.ways(), _MOST_WAYS + 1))
     choices = [(way, dropout) for dropout in expected for way in ways]
-    (way, dropout), least = choices[0], math.inf
-    for choice in choices if len(choices) > 1 else ():
-        if (gap := _gap(tried(choice[0](), choice[1]), expected[choice[1]])) < least:
-            (way, dropout), least = choice, gap
-        if least <= _SURELY_SAME:
-            break
+    (way, dropout), least = _closest(choices, lambda x: _gap(tried(sharing.build(x[0]), x[1]), expected[x[1]]))
 
     doubts = []
     if all(strays := sharing.strays()):
@@ -89,17 +88,51 @@ def make_models(
             f"The answer's weights can be paired with the problem's in over {_MOST_WAYS} ways, and not all were tried."
         )
         doubts.append(Doubt((Verdict.WRONG,), f"{words} Give them the same names."))
-    constant = [name for name, weight in built.weights.items() if not weight.draws]
-    not_checked = [f"other values of the weights that start as constants ({_listed(constant)})"] * bool(constant)
+
+    def as_function(model: Module) -> Callable[..., Any]:
+        return _as_function(_in_mode(model.to(setting.device), dropout, has_norms), carried)
+
+    constant = {
+        name: tensor
+        for name, _, field, tensor in tensors_of(built.model)
+        if is_learned(field, tensor) and not (name in built.weights and built.weights[name].draws)
+    }
+    varied: list[str] = []
+    if constant:
+        reweighting = Reweighting(problem, answer, sharing.overwritten(way))
+        others = {name: tensor for name, _, _, tensor in tensors_of(reweighting.problem())}
+        varied = [name for name, tensor in constant.items() if not torch.equal(tensor.cpu(), others[name].cpu())]
+
+    def reweighted() -> tuple[Callable[..., Any], Callable[..., Any]]:
+        golden, wanted = reweighting.problem(), tried(reweighting.problem(), dropout)
+        answers = list(itertools.islice(reweighting.answers(), _MOST_WAYS))
+        best, _ = _closest(answers, lambda each: _gap(tried(sharing.build(way, each, golden), dropout), wanted))
+        custom = sharing.build(way, best, golden)
+        return as_function(golden), as_function(custom)
+
+    kept = [name for name in constant if name not in varied]
+    not_checked = [f"other values of the weights that start as constants ({_listed(kept)})"] * bool(kept)
     not_checked += ["the state that forward leaves, such as running statistics"] * bool(has_norms or carried)
-    golden, custom = (_in_mode(each.to(setting.device), dropout, has_norms) for each in (built.model, way()))
+    custom = sharing.build(way)
     return Models(
-        golden=_as_function(golden, carried),
-        answer=_as_function(custom, carried),
+        golden=as_function(built.model),
+        answer=as_function(custom),
+        reweighted=reweighted if varied else None,
         notes=[] if dropout else [note("dropout", "Dropout is switched off in both models, since it is random.")],
         not_checked=not_checked + ["dropout"] * (not dropout),
         doubts=doubts,
     )
+
+
+def _closest(choices: Sequence[_Choice], gap: Callable[[_Choice], float]) -> tuple[_Choice, float]:
+    """The only choice is not tried."""
+    best, least = choices[0], math.inf
+    for choice in choices if len(choices) > 1 else ():
+        if (found := gap(choice)) < least:
+            best, least = choice, found
+        if least <= _SURELY_SAME:
+            break
+    return best, least
 
 
 def _in_mode(model: Module, dropout: bool, has_norms: bool) -> Module:

@@ -1,6 +1,7 @@
 """What the loaders of every format are given, and what they give."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
@@ -16,6 +17,8 @@ _ON_THE_ENGINE = 2**21
 _BYTES_AN_ELEMENT = 48
 """What a check needs for each float32 element of a problem."""
 LOADING = "Loading the problem"
+Hollow = Callable[[bool], AbstractContextManager[Callable[[], object]]]
+"""Sets the answer up with no memory, at the problem's own sizes or else the shrunk ones, and gives its forward call."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,6 +70,10 @@ class Problem:
     """False for a solution that says it is plain PyTorch."""
     languages: Collection[str] = ()
     """Those besides Triton and PyTorch in which it has kernels."""
+    hollow: Hollow | None = None
+    """If it was shrunk, and can be rehearsed."""
+    may_fall_back: Collection[int] = ()
+    """The cases that were shrunk, and so may be too small for a kernel that the answer has."""
 
 
 def refuse(kind: str, message: str) -> NoReturn:

@@ -15,7 +15,7 @@ from kassay.cases.reading import read_json, validated
 from kassay.engine.runtime.machine import cache_folder
 from kassay.errors import UsageError
 from kassay.operators.importing import import_file, make_importable
-from kassay.operators.problems.constants import Source, literals_of
+from kassay.operators.problems.constants import Source, literals_of, mentions
 from kassay.operators.problems.files import INVALID
 from kassay.operators.problems.languages import require_runnable
 from kassay.operators.problems.problem import Setting, refuse
@@ -33,6 +33,7 @@ class Entry:
     takes_outputs: bool
     literals: Literals
     promises_kernel: bool
+    defines_kernel: bool
     languages: list[str]
 
 
@@ -68,6 +69,7 @@ def load_entry(path: Path, definition: Definition, setting: Setting) -> Entry:
         takes_outputs=takes_outputs,
         literals=literals_of(trees),
         promises_kernel=not (declared and declared <= _PLAIN),
+        defines_kernel=mentions(trees, "jit"),
         languages=languages,
     )
 

@@ -35,6 +35,15 @@ class _Weight:
     """Those that it was made from."""
 
 
+@dataclass(frozen=True)
+class Way:
+    """One way to give the answer the problem's weights."""
+
+    pairing: Pairing
+    as_drawn: bool
+    """Whether a weight keeps what its constructor did to it, if it starts as the problem's does."""
+
+
 class _Drawing(OpMode):
     def __init__(self, given: Mapping[int, Tensor]) -> None:
         super().__init__()
@@ -44,20 +53,10 @@ class _Drawing(OpMode):
 
     def handle(self, op: Op, args: Arguments, kwargs: Keywords) -> Any:
         result = op.overload(*args, **kwargs)
-        made = [each for each in tensors_in(result) if each.layout is torch.strided]
-        if op.route in (Route.LAYOUT, Route.ALLOCATE) or not made:
+        if not (made := made_by(op, result)):
             return result
-        operands = [each for each in tensors_in((*args, *kwargs.values())) if each.layout is torch.strided]
-        is_draw = torch.Tag.nondeterministic_seeded in op.overload.tags and op.route is Route.NATIVE
-        overwrites = is_draw or op.name in ("copy", "fill", "zero") or op.name.endswith("_like")
-        if (
-            overwrites
-            and operands
-            and (not op.in_place or operands[0].nbytes == operands[0].untyped_storage().nbytes())
-        ):
-            operands = operands[1:]
-        origins = {draw for each in operands for draw in self.origins[each.untyped_storage()]}
-        if is_draw:
+        origins = {draw for each in sources_of(op, args, kwargs) for draw in self.origins[each.untyped_storage()]}
+        if is_draw(op):
             if len(self.draws) in self._given:
                 made[0].copy_(_shaped(self._given[len(self.draws)], made[0]))
             origins.add(len(self.draws))
@@ -66,6 +65,28 @@ class _Drawing(OpMode):
         for tensor in made:
             self.origins[tensor.untyped_storage()] = tuple(sorted(origins))
         return result
+
+
+def made_by(op: Op, result: Any) -> list[Tensor]:
+    """The tensors to which an op gave values."""
+    made = [each for each in tensors_in(result) if each.layout is torch.strided]
+    return [] if op.route in (Route.LAYOUT, Route.ALLOCATE) else made
+
+
+def sources_of(op: Op, args: Arguments, kwargs: Keywords) -> list[Tensor]:
+    """The tensors whose values can be in what an op leaves."""
+    operands = [each for each in tensors_in((*args, *kwargs.values())) if each.layout is torch.strided]
+    overwrites = is_draw(op) or op.name in ("copy", "fill", "zero") or op.name.endswith("_like")
+    overwrites |= op.name.startswith("new_")
+    return operands[1:] if overwrites and operands and (not op.in_place or is_whole(operands[0])) else operands
+
+
+def is_draw(op: Op) -> bool:
+    return torch.Tag.nondeterministic_seeded in op.overload.tags and op.route is Route.NATIVE
+
+
+def is_whole(tensor: Tensor) -> bool:
+    return tensor.nbytes == tensor.untyped_storage().nbytes()
 
 
 class Built:
@@ -101,14 +122,19 @@ class Sharing:
         unpaired = [name for name in theirs if name not in self._named]
         seen = {ours[name].draws for name in self._named}
         self._groups: dict[int, tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
+        twinned: list[str] = []
         for name, weight in ours.items():
             if name in self._named or (weight.draws and weight.draws in seen):  # It is derived from another.
                 continue
             seen.add(weight.draws)
             if (twin := next((each for each in unpaired if _same_constant(weight, theirs[each])), None)) is not None:
                 unpaired.remove(twin)
+                twinned.append(name)
             else:
-                self._groups[_size(weight)][0].append(name)
+                # Of more zeros than the problem has, any may be the one that stands for a random weight.
+                alike = [each for each in twinned if _same_constant(weight, ours[each])]
+                twinned = [each for each in twinned if each not in alike]
+                self._groups[_size(weight)][0].extend([*alike, name])
         for name in unpaired:
             self._groups[_size(theirs[name])][1].append(name)
 
@@ -131,15 +157,33 @@ class Sharing:
 
         return extended(self._named, list(self._groups.values()))
 
-    def ways(self) -> Iterator[Callable[[], Module]]:
-        """Each builds the answer anew."""
+    def ways(self) -> Iterator[Way]:
         for pairing in self.pairings():
-            yield lambda pairing=pairing: self._build(pairing, as_drawn=True)  # type: ignore[misc]
-            # A constructor may scale what it draws, to fold a constant in or only to start from other values.
-            weights = Built(self._construct, self._given(pairing, as_drawn=True)).weights
-            drawn = [name for name in pairing if self._is_drawn_alike(name, pairing[name])]
-            if any(not _is_equal(self._problem.weights[pairing[name]].tensor, weights[name].tensor) for name in drawn):
-                yield lambda pairing=pairing: self._build(pairing, as_drawn=False)  # type: ignore[misc]
+            yield (way := Way(pairing, as_drawn=True))
+            # A constructor may scale a weight, to fold a constant in or only to start from other values.
+            weights = Built(self._construct, self._given(way)).weights
+            kept = pairing.keys() - self.overwritten(way)
+            if any(not _is_equal(self._problem.weights[pairing[name]].tensor, weights[name].tensor) for name in kept):
+                yield Way(pairing, as_drawn=False)
+
+    def overwritten(self, way: Way) -> set[str]:
+        """The answer's weights that get the problem's values once its constructor has ended."""
+
+        def starts_alike(ours: str, theirs: str) -> bool:
+            is_random = self._answer.weights[ours].draws or self._problem.weights[theirs].draws
+            return not is_random or self._is_drawn_alike(ours, theirs)
+
+        return {name for name, partner in way.pairing.items() if not (way.as_drawn and starts_alike(name, partner))}
+
+    def build(self, way: Way, construct: Callable[[], Module] | None = None, problem: Module | None = None) -> Module:
+        """The answer anew. `construct` and `problem` stand in for the first ones, with other constants."""
+        built = Built(construct or self._construct, self._given(way))
+        theirs = {name: tensor for name, _, _, tensor in tensors_of(problem or self._problem.model)}
+        with torch.no_grad():
+            for name in sorted(self.overwritten(way)):
+                tensor = built.weights[name].tensor
+                tensor.copy_(_shaped(theirs[way.pairing[name]], tensor))
+        return built.model
 
     def strays(self) -> tuple[list[str], list[str]]:
         """The random weights of the answer and of the problem that have no counterpart."""
@@ -182,25 +226,17 @@ class Sharing:
             spare = [each for each in spare if each != copied.get(draw)]
         return copied
 
-    def _given(self, pairing: Pairing, *, as_drawn: bool) -> dict[int, Tensor]:
+    def _given(self, way: Way) -> dict[int, Tensor]:
+        pairing = way.pairing
         given = {draw: self._problem.draws[match].values for draw, match in self._copied_draws(pairing).items()}
         for name, partner in pairing.items():
             weight, values = self._answer.weights[name], self._problem.weights[partner].tensor
             is_one_draw = (
                 len(weight.draws) == 1 and self._answer.draws[weight.draws[0]].values.numel() == values.numel()
             )
-            if is_one_draw and not (as_drawn and self._is_drawn_alike(name, partner)):
+            if is_one_draw and not (way.as_drawn and self._is_drawn_alike(name, partner)):
                 given[weight.draws[0]] = values.detach()
         return given
-
-    def _build(self, pairing: Pairing, *, as_drawn: bool) -> Module:
-        built = Built(self._construct, self._given(pairing, as_drawn=as_drawn))
-        with torch.no_grad():
-            for name, partner in pairing.items():
-                if not (as_drawn and self._is_drawn_alike(name, partner)):
-                    tensor = built.weights[name].tensor
-                    tensor.copy_(_shaped(self._problem.weights[partner].tensor, tensor))
-        return built.model
 
 
 def _size(weight: _Weight) -> int:
