@@ -119,7 +119,9 @@ class _Spoiler:
 
 class _Dropping(Rewriter):
     def visit(self, op: Op) -> None:
-        if op.name != "tt.store":
+        if op.name == "tt.atomic_rmw":
+            self.copies[op.results[0]] = self.copies[op.operands[1]]
+        elif op.name != "tt.store":
             self.copy(op)
 
 

@@ -1,5 +1,4 @@
 import re
-import textwrap
 from pathlib import Path
 
 import pytest
@@ -8,55 +7,9 @@ from kassay.errors import UsageError
 from kassay.judge.cases import Variation
 from kassay.results import SourceLine, Verdict
 
+from .kernelbench_sources import IMPORTS, KERNEL, RELU, SMALL, model
+
 EXAMPLES = Path(__file__).parents[3] / "examples" / "kernelbench"
-IMPORTS = "import torch\nimport torch.nn as nn\n"
-KERNEL = """
-import triton
-import triton.language as tl
-
-@triton.jit
-def kernel(x_ptr, out_ptr, n, BLOCK: tl.constexpr):
-    offsets = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    x = tl.load(x_ptr + offsets, mask=offsets < n, other=0.0)
-    y = FORMULA  # here
-    tl.store(out_ptr + offsets, y, mask=offsets < n)
-
-def apply(x, out=None, n=None):
-    x = x.contiguous()
-    out = torch.empty_like(x) if out is None else out
-    kernel[(triton.cdiv(x.numel(), 128),)](x, out, n or x.numel(), BLOCK=128)
-    return out
-"""
-RELU = "tl.maximum(x, 0.0)"
-SMALL = """
-batch_size, width = 6, 20
-def get_inputs():
-    return [torch.randn(batch_size, width)]
-def get_init_inputs():
-    return [width]
-"""
-
-
-def model(name, forward, init="pass"):
-    init, forward = (textwrap.indent(text.replace("; ", "\n"), " " * 8) for text in (init, forward))
-    head = f"class {name}(nn.Module):\n    def __init__(self, n=None):\n        super().__init__()"
-    return f"\n{head}\n{init}\n    def forward(self, x, *rest):\n{forward}\n"
-
-
-@pytest.fixture
-def answer_path(tmp_path):
-    return tmp_path / "an answer.py"
-
-
-@pytest.fixture
-def judge(check_path, tmp_path, answer_path):
-    def judge(problem, answer, *, sizes=SMALL, formula=RELU, **options):
-        path = tmp_path / "1_问题.py"
-        path.write_text(IMPORTS + problem + textwrap.dedent(sizes), encoding="utf-8")
-        answer_path.write_text(IMPORTS + KERNEL.replace("FORMULA", formula) + answer, encoding="utf-8")
-        return check_path(path, answer=answer_path, **{"declared_only": True, **options})
-
-    return judge
 
 
 def kinds(result):
@@ -281,65 +234,6 @@ def test_missing_parts_are_named(judge, check_path):
         check_path(EXAMPLES / "linear_gelu_answer.py", answer=EXAMPLES / "linear_gelu.py")
 
 
-NORM = "self.ln = nn.LayerNorm(n)"
-PLAIN_NORM = "nn.functional.layer_norm(x, x.shape[1:])"
-OWN = "self.g = nn.Parameter(torch.ones(n)); self.b = nn.Parameter(torch.zeros(n))"
-REWEIGHTED = {"declared_only": False, "variation": Variation(weights="other")}
-
-
-@pytest.mark.parametrize(
-    ("init", "forward", "verdict"),
-    [
-        (NORM, "self.ln(x)", "passed"),
-        (NORM, "NORMED * self.ln.weight", "fragile"),
-        ("pass", "NORMED", "fragile"),
-        (OWN, "NORMED * self.g + self.b", "passed"),
-        (OWN, "(NORMED + self.b) * self.g", "fragile"),
-        (NORM + "; self.both = torch.stack([self.ln.weight, self.ln.bias])", "NORMED * self.both[0] + self.both[1]",
-         "passed"),
-        ("ln = nn.LayerNorm(n); self.g = ln.weight.data * 2; self.b = ln.bias.clone()", "NORMED * self.g / 2 + self.b",
-         "passed"),
-        (NORM + "; self.ln.weight.data *= 2", "NORMED * self.ln.weight / 2 + self.ln.bias", "passed"),
-        ("self.g = torch.ones(n); self.b = torch.zeros(n)", "NORMED * self.g.cuda() + self.b.cuda()", "passed"),
-        (OWN + "; self.absent = nn.Parameter(torch.zeros(n))", "NORMED * self.g + self.b + self.absent", "passed"),
-    ],
-    ids=["same", "no bias", "none", "renamed", "order", "derived", "dropped", "folded", "attributes", "stand-in"],
-)  # fmt: skip
-def test_weights_that_start_as_constants_get_other_values(judge, init, forward, verdict):
-    answer = model("ModelNew", f"return apply({forward.replace('NORMED', PLAIN_NORM)})", init)
-    result = judge(model("Model", "return torch.relu(self.ln(x))", NORM), answer, **REWEIGHTED)
-    assert (result.verdict, result.cases[-1].labels["weights"]) == (verdict, "other")
-    assert not any("constants" in each for each in result.not_checked)
-
-
-def test_weights_that_the_answer_packs_are_left_alone_and_named(judge):
-    init = "self.both = nn.Parameter(torch.zeros(2, n))"
-    answer = model("ModelNew", f"return apply({PLAIN_NORM} * (1 + self.both[0]) + self.both[1])", init)
-    result = judge(model("Model", "return torch.relu(self.ln(x))", NORM), answer, declared_only=False)
-    assert (result.verdict, any("ln.weight" in each for each in result.not_checked)) == (Verdict.PASSED, True)
-
-
-def test_a_norm_folded_into_a_layer_follows_its_running_statistics(judge):
-    init = "self.fc = nn.Linear(n, 12); self.bn = nn.BatchNorm1d(12).eval(); self.s = nn.Parameter(torch.tensor(2.0))"
-    fold = (
-        "; k = self.bn.weight / (self.bn.running_var + 1e-5).sqrt(); self.fc.weight *= k[:, None]"
-        "; self.fc.bias.copy_((self.fc.bias - MEAN) * k + self.bn.bias); self.number = float(self.s)"
-    )
-    problem = model("Model", "return torch.relu(self.bn(self.fc(x)) * self.s)", init)
-    for mean, verdict in (("self.bn.running_mean", Verdict.PASSED), ("0", Verdict.FRAGILE)):
-        answer = model("ModelNew", "return apply(self.fc(x) * self.number)", init + fold.replace("MEAN", mean))
-        assert judge(problem, answer, **REWEIGHTED).verdict is verdict
-
-
-def test_an_ignored_weight_is_found_unasked_at_its_line(judge, answer_path):
-    init = "self.scale = nn.Parameter(torch.ones(1))"
-    problem = model("Model", "return torch.relu(x) * self.scale", init)
-    result = judge(problem, model("ModelNew", "return apply(x)", init), declared_only=False)
-    finding = result.findings[0]
-    assert (result.verdict, finding.suspects[0].file) == (Verdict.FRAGILE, str(answer_path))
-    assert Variation.parse(finding.repeat.partition("--variation ")[2].split()[0]).weights == "other"
-
-
 def test_a_kernel_that_redoes_a_small_part_of_torchs_work_does_not_count(judge):
     result = judge(PLAIN, model("ModelNew", "y = torch.relu(x); y[:2] = apply(x[:2]); return y"))
     assert (result.verdict, kinds(result)[0]) == (Verdict.WRONG, "output-not-from-kernel")
@@ -396,8 +290,8 @@ def test_32_bit_offsets_do_not_pass_where_the_problems_own_sizes_are_beyond_them
     assert check_path(problem, answer=answer_path, declared_only=True, max_elements=2**13).verdict is Verdict.PASSED
 
 
-def test_any_of_the_answers_zeros_may_stand_for_a_random_bias(judge):
-    problem = model("Model", "return torch.relu(self.ln(self.fc(x)))", f"self.fc = nn.Linear(n, n); {NORM}")
-    init = f"self.w = nn.Parameter(torch.randn(n, n)); self.c = nn.Parameter(torch.zeros(n)); {OWN}"
-    forward = f"x = x @ self.w.T + self.c; return apply({PLAIN_NORM} * self.g + self.b)"
-    assert judge(problem, model("ModelNew", forward, init), **REWEIGHTED).verdict is Verdict.PASSED
+def test_atomics_that_reach_a_small_part_of_the_output_count(judge):
+    problem = model("Model", "y = x.clone(); y[0] += x[0].relu(); return y")
+    answer = model("ModelNew", "return apply(x, x.clone(), x.shape[1])")
+    formula = f"x; tl.atomic_add(out_ptr + offsets, {RELU}, mask=offsets < n); n = 0"
+    assert judge(problem, answer, formula=formula).verdict is Verdict.PASSED
