@@ -178,7 +178,7 @@ def test_reports_hold_every_file_of_the_sweep_and_can_be_made_again(folder, tmp_
 
     lines = folder.output.read_text().splitlines()
     right, wrong = (next(line for line in lines if f"{name}.py" in line) for name in ("right", "wrong"))
-    folder.output.write_text(f"{right}\n" * 1500 + f"{wrong}\n" + right[:50])
+    folder.output.write_text(f"{right}\n" * 1500 + f"\r\n{wrong}\r\n" + right[:50], "utf-8-sig")
     assert CliRunner().invoke(app, ["report", str(folder.output), *flags]).exit_code == 0
     assert ElementTree.parse(junit).getroot().get("tests") == "1501"
     assert ("wrong.py" in html.read_text(), html.stat().st_size < 200_000) == (True, True)

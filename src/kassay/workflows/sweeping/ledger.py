@@ -16,14 +16,14 @@ _OPENING = b'{"key": '
 _FIELDS = {"key", "file", "verdict", "findings"}
 
 
-def read_lines(stream: IO[bytes], path: Path, remedy: str, **options: Any) -> Iterator[tuple[bytes, Record]]:
-    """All but a last line that a kill cut short. `options` are those of `json.loads`."""
+def read_lines(stream: IO[bytes], path: Path, remedy: str, **options: Any) -> Iterator[tuple[bytes, Record | None]]:
+    """All but a last line that a kill cut short. A blank one has no record. `options` are those of `json.loads`."""
     for number, line in enumerate(stream, 1):
         record = _record(line, **options)
         is_cut = not line.endswith(b"\n") and _OPENING.startswith(line.rstrip(b"\0")[: len(_OPENING)])
         if record is None and is_cut:
             return
-        if not (isinstance(record, dict) and record.keys() >= _FIELDS):
+        if line.strip() and not (isinstance(record, dict) and record.keys() >= _FIELDS):
             raise UsageError(
                 f"Line {number} of {path} is not a result of a sweep, so the file was left as it is. {remedy}"
             )
@@ -34,7 +34,8 @@ def is_ledger(path: Path) -> bool:
     with suppress(OSError):
         if path.is_file():
             with path.open("rb") as stream:
-                return isinstance(first := _record(stream.readline()), dict) and first.keys() >= _FIELDS
+                first = _record(next(filter(bytes.strip, stream), b""))
+                return isinstance(first, dict) and first.keys() >= _FIELDS
     return False
 
 
@@ -68,7 +69,7 @@ class Ledger:
         stale, end = set(), 0
         self._stream.seek(0)
         for line, record in read_lines(self._stream, self.path, "Remove that line, or give another --output."):
-            if not stands(record):
+            if record is not None and not stands(record):
                 stale.add(end)
             end += len(line)
         self._stream.truncate(end)

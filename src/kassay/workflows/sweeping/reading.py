@@ -31,6 +31,8 @@ def _revived(path: Path, files: Container[str] | None) -> Iterator[tuple[Record,
         with path.open("rb") as stream:
             lines = read_lines(stream, path, "Remove that line.", parse_float=finite, parse_constant=finite)
             for number, (_, record) in enumerate(lines, 1):
+                if record is None:
+                    continue
                 place = Path(f"{path}:{number}")
                 if not (isinstance(record["file"], str) and record["file"]):
                     raise UsageError(f"{place} is damaged: it names no file.")
