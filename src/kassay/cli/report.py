@@ -7,6 +7,7 @@ from typer import Argument
 
 from kassay.cli import flags
 from kassay.cli.outputs import Outputs
+from kassay.cli.sweep import deliver_sweep
 from kassay.render.bench import render_bench
 from kassay.render.program import render_program
 from kassay.render.terminal import render
@@ -15,7 +16,7 @@ from kassay.workflows.execute import Execution
 
 
 def report(
-    saved: Annotated[Path, Argument(metavar="RESULT.json", help="A result that --json wrote.")],
+    saved: Annotated[Path, Argument(metavar="RESULT.json", help="A result that --json wrote, or a sweep's lines.")],
     html: flags.Html = None,
     junit: flags.Junit = None,
 ) -> None:
@@ -26,8 +27,12 @@ def report(
     # They load pydantic and NumPy, which no other command should wait for.
     from kassay.workflows.equiv import ANSWERS, Equivalence
     from kassay.workflows.reopening import reopen
+    from kassay.workflows.sweeping.ledger import is_ledger
+    from kassay.workflows.sweeping.reading import tally_of
 
     with Outputs([saved], html=html, junit=junit, noun="the saved result") as outputs:
+        if is_ledger(saved):
+            return deliver_sweep(tally_of(saved), saved, html, junit)
         match result := reopen(saved):
             case BenchResult():
                 outputs.deliver(result, render_bench(result))

@@ -73,6 +73,8 @@ class Variation:
     layout: str | None = None
     values: str | None = None
     threshold: float | None = None
+    weights: str | None = None
+    """`other`, for a model's weights that start as constants."""
     draw: int = 0
     """Which random values it has."""
 
@@ -80,6 +82,7 @@ class Variation:
     def traits(self) -> dict[str, object]:
         """All but its sizes."""
         traits = {"layout": self.layout, "values": self.values, "threshold": self.threshold, "draw": self.draw or None}
+        traits["weights"] = self.weights
         return {name: value for name, value in traits.items() if value is not None}
 
     def __str__(self) -> str:
@@ -89,6 +92,7 @@ class Variation:
     def parse(cls, text: str) -> Self:
         pairs = assignments(text, "--variation")
         layout, values, threshold = (pairs.pop(name, None) for name in ("layout", "values", "threshold"))
+        weights = pairs.pop("weights") if pairs.get("weights") == "other" else None
         require_known([layout] if layout else [], LAYOUTS, "--variation's layout")
         require_known([values] if values else [], VALUES, "--variation's values")
         if (values == "thresholds") != (threshold is not None):
@@ -101,7 +105,7 @@ class Variation:
         if min(sizes.values(), default=0) < 0:
             raise UsageError(f"--variation {text!r} has a negative size.")
         draw = sizes.pop("draw", 0)
-        return cls(sizes=sizes, layout=layout, values=values, threshold=around, draw=draw)
+        return cls(sizes=sizes, layout=layout, values=values, threshold=around, weights=weights, draw=draw)
 
 
 def assignments(text: str, option: str) -> dict[str, str]:

@@ -30,6 +30,8 @@ class Operator:
     overwrites: Collection[ArgumentKey] = ()
     approximate: bool = False
     domain: Domain = field(default_factory=Domain)
+    reweighted: "Callable[[], Operator] | None" = None
+    """For a model: the same, with other values for the weights that start as constants."""
 
     def __post_init__(self) -> None:
         parameters = [each for function in self._functions for each in _parameters(function)]

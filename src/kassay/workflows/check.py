@@ -229,6 +229,7 @@ def _unlocated(finding: Finding) -> Finding:
 
 def _cause(finding: Finding) -> object:
     """Equal for findings of different cases that most likely have one cause."""
-    family = [trait for trait in ("layout", "values") if trait in finding.case and finding.verdict is Verdict.FRAGILE]
+    traits = ("layout", "values", "weights")
+    family = [trait for trait in traits if trait in finding.case and finding.verdict is Verdict.FRAGILE]
     lines = frozenset(finding.suspects if finding.verdict is Verdict.PASSED else finding.suspects[:1])
     return finding.kind, finding.verdict, lines, tuple(family)

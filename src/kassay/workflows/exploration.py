@@ -38,6 +38,8 @@ class Exploration:
         if ragged and ragged not in passed and not self._try([Variation(sizes=ragged)]):
             ragged = {}
         self._try(self._generator.layouts(ragged))
+        if self._outline.varies_weights:
+            self._try([Variation(sizes=ragged, weights="other")])
         if self._outline.varies_values:
             longest = max(passed, key=self._length, default=ragged)
             across_blocks = self._generator.values(longest) if longest != ragged else []
@@ -129,14 +131,16 @@ class Exploration:
         return {**self._dimensions.resized(variation.sizes).labels, **variation.sizes, **variation.traits}
 
     def _fragile(self, variation: Variation, fault: Finding) -> Finding:
-        if variation.values is not None:
+        remedy = ""
+        if variation.weights is not None:
+            what = "with other values for the weights that start as constants, such as a norm's ones and zeros"
+        elif variation.values is not None:
             what, remedy = f"with {VALUES[variation.values]}", "values"
         elif variation.layout is not None:
             what, remedy = f"whose inputs are {LAYOUTS[variation.layout]}", "layouts"
         else:
             what, remedy = "of another size", "sizes"
-        message = (
-            f"Right as declared, but not on a generated case {what}.\n{fault.message}\n"
-            f"If the op is not meant for such inputs, make it refuse them, or narrow DOMAIN.{remedy}."
-        )
+        message = f"Right as declared, but not on a generated case {what}.\n{fault.message}"
+        if remedy and not self._outline.is_answer:  # A problem has no DOMAIN.
+            message += f"\nIf the op is not meant for such inputs, make it refuse them, or narrow DOMAIN.{remedy}."
         return replace(fault, verdict=Verdict.FRAGILE, message=message, case=self._labels(variation))

@@ -99,6 +99,7 @@ class LocalExaminer:
             not_checked=(*device.not_checked, *races, *[_FORMULA] * (not device.emulated and not self._is_disposable)),
             sources=self._sources,
             varies_values=operator.input_factory is None or bool(operator.domain.free_inputs),
+            varies_weights=operator.reweighted is not None,
         )
 
     def trial(self, request: Request) -> Trial:
@@ -111,9 +112,12 @@ class LocalExaminer:
         seed = int(numpy.random.SeedSequence(entropy).generate_state(team.size)[team.rank])
         if save_to is not None and team.size > 1:
             save_to = save_to.with_stem(f"{save_to.stem}-rank-{team.rank}")
-        return Trial(
-            rig=self._rig, case=case, seed=seed, variation=variation, declared=request.declared, save_to=save_to
-        )
+        rig = self._rig
+        if variation is not None and variation.weights:
+            if rig.operator.reweighted is None:
+                raise UsageError("--variation asks for other weights, and here none starts as a constant.")
+            rig = replace(rig, operator=rig.operator.reweighted())
+        return Trial(rig=rig, case=case, seed=seed, variation=variation, declared=request.declared, save_to=save_to)
 
     def examine(self, request: Request) -> Outcome:
         trial, variation = self.trial(request), request.variation

@@ -60,6 +60,7 @@ class Outline:
     sources: Mapping[str, str]
     """A hash of each of the user's files that were imported, by its name."""
     varies_values: bool
+    varies_weights: bool = False
     notes: tuple[Finding, ...] = ()
     """What loading it changed, such as its sizes."""
     is_answer: bool = False

@@ -1,9 +1,11 @@
 """Turn a saved result back into the `Result` that its command had."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 from pydantic import TypeAdapter
 
@@ -17,21 +19,24 @@ from kassay.workflows.saved import checked, read_document, validating
 
 _KINDS: dict[str, type[Result]] = {"timings": BenchResult, "answer": Equivalence, "launches": Execution}
 """By a field that only one command writes."""
+_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 def reopen(path: Path) -> Result:
     """A result that was saved without its source gets that of the files that have not changed since."""
-    data = read_document(path, _finite)
+    return with_sources(revive(read_document(path, finite), path), lambda file: _is_older_source(Path(file), path))
+
+
+def revive(data: dict[str, Any], path: Path) -> Result:
     saved = checked(data, path)
     kind = next((kind for marker, kind in _KINDS.items() if marker in data), Result)
     with validating(path):
-        result: Result = TypeAdapter(kind).validate_python({**data, "platform": saved.executed_on and data})
+        result: Result = _adapter(kind).validate_python({**data, "platform": saved.executed_on and data})
     if result.verdict is not saved.verdict:
         raise UsageError(f"{path} is damaged: its verdict is {saved.verdict}, but its findings say {result.verdict}.")
     for flaw in _flaws(result):
         raise UsageError(f"{path} is damaged: {flaw}.")
-    result = replace(result, findings=tuple(sorted(result.findings, key=lambda each: -each.verdict.gravity)))
-    return with_sources(result, lambda file: _is_older_source(Path(file), path))
+    return replace(result, findings=tuple(sorted(result.findings, key=lambda each: -each.verdict.gravity)))
 
 
 def _flaws(result: Result) -> Iterator[str]:
@@ -55,7 +60,7 @@ def _is_older_source(file: Path, result: Path) -> bool:
         return False
 
 
-def _finite(text: str) -> float:
+def finite(text: str) -> float:
     if not math.isfinite(number := float(text)):
         raise ValueError(f"{text} is not a finite number")
     return number
