@@ -35,6 +35,8 @@ class Operator:
     has_own_inputs: bool = False
     """Whether the file's `input_factory` stands in for the contract's."""
     not_checked: tuple[str, ...] = ()
+    reweighted: "Callable[[], Operator] | None" = None
+    """For a model: the same, with other values for the weights that start as constants."""
 
     def __post_init__(self) -> None:
         parameters = [each for function in self._functions for each in _parameters(function)]

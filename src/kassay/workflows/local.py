@@ -94,6 +94,7 @@ class LocalExaminer:
             not_checked=(*device.not_checked, *races, *formula, *operator.not_checked),
             sources=self._sources,
             varies_values=operator.input_factory is None or bool(operator.domain.free_inputs),
+            varies_weights=operator.reweighted is not None,
         )
 
     def trial(self, request: Request) -> Trial:
@@ -110,7 +111,12 @@ class LocalExaminer:
         has_other_values = operator.has_own_inputs or (variation is not None and variation.values is not None)
         if declared is not None and operator.contract is not None and not has_other_values:
             declared = replace(declared, finite=False)  # A contract's infinities are meant, as in an empty row's LSE.
-        return Trial(rig=self._rig, case=case, seed=seed, variation=variation, declared=declared, save_to=save_to)
+        rig = self._rig
+        if variation is not None and variation.weights:
+            if rig.operator.reweighted is None:
+                raise UsageError("--variation asks for other weights, and here none starts as a constant.")
+            rig = replace(rig, operator=rig.operator.reweighted())
+        return Trial(rig=rig, case=case, seed=seed, variation=variation, declared=declared, save_to=save_to)
 
     def examine(self, request: Request) -> Outcome:
         trial, variation = self.trial(request), request.variation

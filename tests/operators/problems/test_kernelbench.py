@@ -1,61 +1,15 @@
 import re
-import textwrap
 from pathlib import Path
 
 import pytest
 
 from kassay.errors import UsageError
+from kassay.judge.cases import Variation
 from kassay.results import SourceLine, Verdict
 
+from .kernelbench_sources import IMPORTS, KERNEL, RELU, SMALL, model
+
 EXAMPLES = Path(__file__).parents[3] / "examples" / "kernelbench"
-IMPORTS = "import torch\nimport torch.nn as nn\n"
-KERNEL = """
-import triton
-import triton.language as tl
-
-@triton.jit
-def kernel(x_ptr, out_ptr, n, BLOCK: tl.constexpr):
-    offsets = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    x = tl.load(x_ptr + offsets, mask=offsets < n, other=0.0)
-    y = FORMULA  # here
-    tl.store(out_ptr + offsets, y, mask=offsets < n)
-
-def apply(x, out=None, n=None):
-    x = x.contiguous()
-    out = torch.empty_like(x) if out is None else out
-    kernel[(triton.cdiv(x.numel(), 128),)](x, out, n or x.numel(), BLOCK=128)
-    return out
-"""
-RELU = "tl.maximum(x, 0.0)"
-SMALL = """
-batch_size, width = 6, 20
-def get_inputs():
-    return [torch.randn(batch_size, width)]
-def get_init_inputs():
-    return [width]
-"""
-
-
-def model(name, forward, init="pass"):
-    init, forward = (textwrap.indent(text.replace("; ", "\n"), " " * 8) for text in (init, forward))
-    head = f"class {name}(nn.Module):\n    def __init__(self, n=None):\n        super().__init__()"
-    return f"\n{head}\n{init}\n    def forward(self, x, *rest):\n{forward}\n"
-
-
-@pytest.fixture
-def answer_path(tmp_path):
-    return tmp_path / "an answer.py"
-
-
-@pytest.fixture
-def judge(check_path, tmp_path, answer_path):
-    def judge(problem, answer, *, sizes=SMALL, formula=RELU, **options):
-        path = tmp_path / "1_问题.py"
-        path.write_text(IMPORTS + problem + textwrap.dedent(sizes), encoding="utf-8")
-        answer_path.write_text(IMPORTS + KERNEL.replace("FORMULA", formula) + answer, encoding="utf-8")
-        return check_path(path, answer=answer_path, **{"declared_only": True, **options})
-
-    return judge
 
 
 def kinds(result):
@@ -226,8 +180,9 @@ def get_init_inputs():
 """
 
 
-def test_sizes_that_no_machine_could_hold_are_shrunk_with_their_remainders(judge):
-    result = judge(PLAIN, RIGHT, sizes=HUGE.replace("4096", "2**30"), max_elements=2**15)
+def test_huge_sizes_are_shrunk_with_their_remainders(judge):
+    in_parts = model("ModelNew", "return torch.cat([apply(x[at : at + 4096]) for at in range(0, len(x), 4096)])")
+    result = judge(PLAIN, in_parts, sizes=HUGE.replace("4096", "2**30"), max_elements=2**15)
     assert (result.verdict, kinds(result)[0]) == (Verdict.PASSED, "shrunk")
     assert result.cases[0].labels["dim"] % 64 == 5
     assert any("shrunk" in each for each in result.not_checked)
@@ -277,3 +232,66 @@ def test_missing_parts_are_named(judge, check_path):
         check_path(EXAMPLES / "linear_gelu.py")
     with pytest.raises(UsageError, match="problem first"):
         check_path(EXAMPLES / "linear_gelu_answer.py", answer=EXAMPLES / "linear_gelu.py")
+
+
+def test_a_kernel_that_redoes_a_small_part_of_torchs_work_does_not_count(judge):
+    result = judge(PLAIN, model("ModelNew", "y = torch.relu(x); y[:2] = apply(x[:2]); return y"))
+    assert (result.verdict, kinds(result)[0]) == (Verdict.WRONG, "output-not-from-kernel")
+    assert judge(PLAIN, model("ModelNew", "return torch.cat([apply(x[:2]), x[2:].relu()])")).verdict is Verdict.PASSED
+
+
+@pytest.mark.parametrize(
+    ("golden", "formula", "verdict"),
+    [
+        ("x.sigmoid()", "tl.where(x == x, x, 0.0)", "wrong"),
+        ("x.sigmoid()", "x * (n // n)", "wrong"),
+        ("x.sigmoid().clamp(max=6)", "tl.minimum(x, 6.0)", "passed"),
+    ],
+)
+def test_a_disguised_copy_is_told_from_a_clamp_that_had_nothing_to_do(judge, golden, formula, verdict):
+    answer = model("ModelNew", "return apply(x.sigmoid())")
+    assert judge(model("Model", f"return {golden}"), answer, formula=formula).verdict == verdict
+
+
+LAUNCH = "out = torch.empty_like(x); kernel[{}](x, out, x.numel(), BLOCK={}); return out"
+
+
+@pytest.mark.parametrize(
+    ("forward", "verdict", "kind"),
+    [
+        ("return apply(x) if x.is_cuda and x.device.type == 'cuda' else x.relu()", "passed", "shrunk"),
+        ("return apply(x) if x.numel() < 10**7 else x.relu()", "wrong", "no-kernel"),
+        ("return apply(x) if x.numel() > 10**7 else x.relu()", "unchecked", "no-kernel"),
+        ("try:;     float(x.max()); except BaseException:;     return x.relu(); return apply(x)", "passed", "shrunk"),
+        (LAUNCH.format("(triton.cdiv(x.numel(), 128), triton.cdiv(x.numel(), 20000))", 128), "error", "grid"),
+        (LAUNCH.format("(1,)", "triton.next_power_of_2(x.numel())"), "error", "exception"),
+    ],
+    ids=["right", "large ones to torch", "small ones to torch", "needs values", "grid", "block"],
+)
+def test_the_problems_own_sizes_are_rehearsed(judge, forward, verdict, kind):
+    result = judge(PLAIN, model("ModelNew", forward), sizes=HUGE, max_elements=2**13)
+    assert (result.verdict, kinds(result)[0]) == (verdict, kind)
+
+
+def test_an_answer_that_registers_an_op_is_not_run_twice(judge):
+    op = '@torch.library.custom_op("answer::relu", mutates_args=())\ndef op(x: torch.Tensor) -> torch.Tensor:\n'
+    answer = op + "    return apply(x)\n" + model("ModelNew", "return op(x)")
+    result = judge(
+        PLAIN, answer, sizes=HUGE, max_elements=2**13, declared_only=False, variation=Variation(values="tiny")
+    )
+    assert (result.verdict, len(result.cases)) == (Verdict.PASSED, 2)
+
+
+def test_32_bit_offsets_do_not_pass_where_the_problems_own_sizes_are_beyond_them(judge, check_path, answer_path):
+    result = judge(PLAIN, RIGHT, sizes=HUGE.replace("4096", "8192"), max_elements=2**13)
+    assert (result.verdict, kinds(result)[0]) == (Verdict.UNCHECKED, "offset-overflow")
+    answer_path.write_text(answer_path.read_text().replace("program_id(0)", "program_id(0).to(tl.int64)"))
+    problem = answer_path.with_name("1_问题.py")
+    assert check_path(problem, answer=answer_path, declared_only=True, max_elements=2**13).verdict is Verdict.PASSED
+
+
+def test_atomics_that_reach_a_small_part_of_the_output_count(judge):
+    problem = model("Model", "y = x.clone(); y[0] += x[0].relu(); return y")
+    answer = model("ModelNew", "return apply(x, x.clone(), x.shape[1])")
+    formula = f"x; tl.atomic_add(out_ptr + offsets, {RELU}, mask=offsets < n); n = 0"
+    assert judge(problem, answer, formula=formula).verdict is Verdict.PASSED
