@@ -2,12 +2,13 @@
 
 import ast
 import linecache
-from collections.abc import Iterable, Iterator
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, lru_cache, partial
 
 from kassay.results import SourceLine
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
+_FILES = 16
 
 
 def text_of(line: SourceLine) -> str:
@@ -18,7 +19,7 @@ def tree_of(file: str) -> ast.Module:
     return _parsed("".join(linecache.getlines(file)))
 
 
-@lru_cache(maxsize=16)
+@lru_cache(maxsize=_FILES)
 def _parsed(text: str) -> ast.Module:
     try:
         return ast.parse(text)
@@ -28,10 +29,15 @@ def _parsed(text: str) -> ast.Module:
 
 def enclosing(line: SourceLine) -> tuple[ast.stmt, ...]:
     """The statements that hold a line, the outermost first."""
-    return _holding(tree_of(line.file), line.line)
+    return _holder(tree_of(line.file))(line.line)
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=_FILES)
+def _holder(tree: ast.Module) -> Callable[[int], tuple[ast.stmt, ...]]:
+    """A cache for each tree, so that a sweep does not keep the trees of all its files."""
+    return cache(partial(_holding, tree))
+
+
 def _holding(node: ast.AST, number: int) -> tuple[ast.stmt, ...]:
     inner = (each for each in _statements_in(node) if _first_line(each) <= number <= (each.end_lineno or 0))
     return next(((each, *_holding(each, number)) for each in inner), ())

@@ -1,5 +1,6 @@
 """Judge one file of a sweep, on whichever machine has taken it."""
 
+import linecache
 import math
 import threading
 import time
@@ -87,7 +88,9 @@ class Judge:
         ):
             findings = sorted((allowance.overrun, *result.findings), key=lambda each: -each.verdict.gravity)
             result = replace(result, findings=tuple(findings))
-        return record_of(result, time.monotonic() - allowance.started)
+        record = record_of(result, time.monotonic() - allowance.started)
+        linecache.cache.pop(str(item.file), None)  # It would keep the text of every file that has a finding.
+        return record
 
     def _warm(self) -> ForkServer:
         with self._lock:
