@@ -1,3 +1,4 @@
+import signal
 import textwrap
 
 import pytest
@@ -6,6 +7,9 @@ from kassay.workflows.check import check_file
 from kassay.workflows.isolated import SERVICE
 from kassay.workflows.options import CheckOptions
 from kassay.workflows.workers import ForkServer
+
+# A shell's background job ignores Ctrl-C, and the tests that send one would never end.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # What a test's own source does not define again.
 PRELUDE = """\
