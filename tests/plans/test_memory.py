@@ -12,6 +12,23 @@ def kinds(make_plan, *cases, **options):
     return {finding.kind for finding in check_plan(make_plan, cases or [{}], **options).findings}
 
 
+@pytest.mark.parametrize(
+    ("capacity", "at", "kind"), [(128, None, "plan-checked"), (96, None, "plan-placement"), (96, 0, "plan-overwrite")]
+)
+def test_phases_do_not_excuse_buffers_that_a_pipeline_holds_together(capacity, at, kind):
+    def make_plan(plan):
+        memory = plan.memory("local", capacity)
+        x, y = (memory.buffer(phase.name, 64, at=at, alive=phase) for phase in plan.phases("x", "y"))
+
+        @plan.pipeline
+        def both(pipeline, tasks):
+            unit = pipeline.unit("unit")
+            for task in range(tasks):
+                unit.write(x, task), unit.write(y, task), unit.read(x, task), unit.read(y, task), unit.finish(task)
+
+    assert kinds(make_plan) == {kind}
+
+
 def declare(plan, capacity, alignment, buffers):
     phases, memory = plan.phases("a", "b", "c", "d"), plan.memory("local", capacity, alignment=alignment)
     for number, (size, slots, at, life) in enumerate(buffers):

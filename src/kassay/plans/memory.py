@@ -1,8 +1,8 @@
 """Do the buffers that are alive together fit in their memory, aligned and apart?"""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 from kassay.plans.calls import counted, finding, given, here, misuse, new_name, too_large, whole
 from kassay.plans.pipeline import Slots
@@ -106,6 +106,22 @@ def memory_faults(memory: Memory) -> Iterator[Finding]:
             "between the others. Give each one at=."
         )
         yield finding("plan-placement", Verdict.UNCHECKED, message, *(b.line for b in buffers if b.at is None))
+
+
+def handover_faults(memory: Memory, pipeline: str, used: Collection[object]) -> Iterator[Finding]:
+    """A pipeline keeps buffers with no address apart. So it vouches for them only if they need not share space."""
+    buffers = [buffer for buffer in memory.buffers.values() if buffer.size]
+    lives = {buffer: buffer.life for buffer in buffers if buffer.life and buffer in used}
+    if memory.capacity is None or not (loose := [buffer for buffer in lives if buffer.at is None]):
+        return
+    span = min(first for first, _ in lives.values()), max(last for _, last in lives.values())
+    if not _can_be_placed(memory, [replace(each, life=span) if each in loose else each for each in buffers]):
+        message = (
+            f"The pipeline {pipeline} uses {', '.join(buffer.name for buffer in lives)} as if each had space of its "
+            f"own, but they fit in {memory.name} only if phases share space. Give each one at=, so that the pipeline "
+            "shows whether the space is handed over safely."
+        )
+        yield finding("plan-placement", Verdict.UNCHECKED, message, *(buffer.line for buffer in loose))
 
 
 def peak(memory: Memory) -> tuple[int, Phase | None]:

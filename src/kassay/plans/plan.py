@@ -3,12 +3,13 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from itertools import islice
 from typing import TYPE_CHECKING, overload
 
 from kassay.errors import CaseFailed
 from kassay.plans.calls import counted, finding, given, here, misuse, new_name, too_large, whole
 from kassay.plans.coverage import Claim, Output, Region, coverage_faults
-from kassay.plans.memory import Memory, Phase, memory_faults
+from kassay.plans.memory import Memory, Phase, handover_faults, memory_faults
 from kassay.plans.trials import Schedule, Trial, try_pipeline
 from kassay.results import Finding, SourceLine, Verdict
 
@@ -124,7 +125,8 @@ class Plan:
             except CaseFailed as failure:
                 yield failure.finding
         for memory in self.memories.values():
-            yield from memory_faults(memory)
+            handovers = (each for trial in self.trials for each in handover_faults(memory, trial.name, trial.rings))
+            yield from list(memory_faults(memory)) or islice(handovers, 1)
             if memory.capacity is None and memory.buffers:
                 known = ", ".join(self._profile.resources.memories) if self._profile else ""
                 advice = f"The profile has only {known}." if known else "Pass it, or give a profile that has it."

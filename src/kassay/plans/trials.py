@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from kassay.plans.calls import counted, finding, stop_of
 from kassay.plans.hazards import first_hazard, uses_data
-from kassay.plans.pipeline import Event, Pipeline
+from kassay.plans.pipeline import Event, Pipeline, Ring
 from kassay.results import Finding, SourceLine, Verdict
 
 Schedule = Callable[[Pipeline, int], object]
@@ -21,11 +21,14 @@ class Trial:
     most_tasks: int
     fault: Finding | None
     """For the fewest tasks that show one."""
+    rings: frozenset[Ring] = frozenset()
+    """The buffers, slots and events that it used."""
 
 
 def try_pipeline(schedule: Schedule, name: str, also: Iterable[int], line: SourceLine) -> Trial:
     pending = {*range(EVERY_COUNT_TO + 1), _MANY, *also}
     fault, has_data, tasks = None, False, 0
+    rings: set[Ring] = set()
     # One that touches no data is empty, whatever else it lacks.
     while pending and not (fault and has_data):
         pending.remove(tasks := min(pending))
@@ -34,13 +37,14 @@ def try_pipeline(schedule: Schedule, name: str, also: Iterable[int], line: Sourc
             return Trial(name, tasks, fault or _in_context(stop, name, tasks))
         if fault is None and (hazard := first_hazard(pipeline, tasks, line)):
             fault = _in_context(hazard, name, tasks)
+        rings |= {step.slot.ring for step in pipeline.steps if step.slot is not None}
         has_data = has_data or uses_data(pipeline)
         if tasks in (EVERY_COUNT_TO, _MANY) and (longer := 2 * _period(pipeline) + 3) > _MANY:
             pending.add(longer)
     if not has_data and (fault is None or fault.kind == "plan-undrained"):
         message = f"The pipeline {name} reads and writes no slot, so there is nothing for its events to protect."
         fault = finding("plan-empty", Verdict.UNCHECKED, message, line)
-    return Trial(name, tasks, fault)
+    return Trial(name, tasks, fault, frozenset(rings))
 
 
 def _period(pipeline: Pipeline) -> int:
