@@ -21,7 +21,16 @@ def test_a_failure_gives_the_verdict_the_line_and_the_command(tmp_path):
         "      1 | first",
         "  >   2 | second",
         "Again: kassay check op.py",
+        "",
+        "Explained in: kassay explain race",
     ]
+
+
+def test_each_kind_of_fault_is_named_once_unless_it_has_a_diagnosis():
+    rows = [("shape", ()), ("race", ()), ("shape", ()), ("different-formula", ("lse-base-2",))]
+    findings = tuple(Finding(kind=kind, verdict=Verdict.WRONG, message="", mistakes=names) for kind, names in rows)
+    text = render(Result(operator="op", platform=ENGINE, seed=0, findings=findings)).plain
+    assert text.endswith("\nExplained in: kassay explain shape; kassay explain race")
 
 
 def test_a_pass_says_what_was_not_checked():

@@ -40,13 +40,19 @@ def render(result: Result, words: Mapping[Verdict, str] | None = None) -> Text:
         lines += [Text()] * (len(lines) > 1)
         first, *rest = render_finding(replace(note, suspects=note.suspects[:2]), result.sources)
         lines += [Text.assemble(("Note: ", "bold"), first), *rest]
-    footer = [f"Ran {tally(result)}."] if faults and result.cases else []
+    footer = _pointer(faults) + ([f"Ran {tally(result)}."] if faults and result.cases else [])
     if len(shown) < len(notes):
         footer.append(f"Notes that are only in --json: {len(notes) - len(shown)}.")
     if result.not_checked and not result.exit_code:
         footer.append(f"Not checked: {'; '.join(result.not_checked)}.")
     lines += [Text()] * (len(lines) > 1 and bool(footer)) + [_text(line, "dim") for line in footer]
     return Text("\n").join(lines)
+
+
+def _pointer(faults: Sequence[Finding]) -> list[str]:
+    """Nothing else shows a finding's name. A diagnosis has its own."""
+    kinds = dict.fromkeys(finding.kind for finding in faults if finding.kind and not finding.mistakes)
+    return [f"Explained in: {'; '.join(f'kassay explain {kind}' for kind in kinds)}"] * bool(kinds)
 
 
 def render_finding(finding: Finding, excerpts: Sequence[Excerpt] | None = None) -> list[Text]:
