@@ -53,10 +53,12 @@ class Print:
     """One tensor that the golden computed."""
 
     line: SourceLine | None
+    """None for an input, and for what a library's code computed, such as a contract's golden."""
     values: NDArray[np.float64]
     """In the tensor's shape."""
     parents: list["Print"]
     is_elementwise: bool = False
+    is_input: bool = False
     found: bool = False
     """Whether the custom op had its values too."""
 
@@ -151,6 +153,8 @@ class _FingerprintMode(RecordingMode):
             for tensor in tensors:
                 if (storage := tensor.untyped_storage()) not in self._makers and tensor.dtype is torch.float64:
                     self._makers[storage] = self._print(tensor.as_strided((storage.nbytes() // 8,), (1,), 0), None, [])
+                    for each in self._makers[storage]:
+                        each.is_input = True
 
     def _print(
         self, tensor: Tensor, line: SourceLine | None, parents: list[Print], elementwise: bool = False

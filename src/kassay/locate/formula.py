@@ -102,7 +102,7 @@ def _rank(scores: Scores, failure: _Failure, seen: Observation, named: Collectio
     has_wrong_values = any(wrong.any() for wrong in misses.values())
     rank_values(scores, flow)
     rank_constants(scores, pool)
-    if any(each.line is not None for each in pool.prints):  # NumPy hides what it computes on the way.
+    if not all(each.is_input for each in pool.prints):  # NumPy hides what it computes on the way.
         remarks = remarks_on(flow, pool)
         evidence = _Evidence(remarks.matches, remarks.unwritten | remarks.first)
         evidence.op_errors = op_errors(flow) if has_wrong_values else ()

@@ -121,7 +121,7 @@ def rank_loads(scores: Scores, flow: Flow, pool: Pool, matter: Callable[[Any], b
     remarks: dict[SourceLine, str] = {}
     short: list[Site] = []
     whole: list[Site] = []
-    for known in (each for each in pool.prints if each.line is None and not each.parents):
+    for known in (each for each in pool.prints if each.is_input):
         table = np.unique(np.append(known.sizes, 0.0))
         sites = [site for site, values in loads.items() if values.size > 1 and among(values[1:], table).mean() > 0.5]
         missed = table[~among(table, everything)]
@@ -148,9 +148,12 @@ def rank_masks(scores: Scores, flow: Flow, pool: Pool) -> dict[SourceLine, str]:
     """
     for (kernel, known), (sites, used) in _counterparts(flow, pool).items():
         telling = informative(known.values)
-        is_used = among(np.abs(known.values[telling]), np.unique(np.abs(np.concatenate(used))))
+        sizes = np.abs(known.values[telling])
+        is_used = among(sizes, np.unique(np.abs(np.concatenate(used))))
         is_masked = np.zeros_like(is_used) if known.unused is None else known.unused[telling]
-        lost, kept = int((~is_used & ~is_masked).sum()), int((is_used & is_masked).sum())
+        # What overflowed looks masked. And of very many values, a masked one equals an unmasked one by chance.
+        lost = 0 if flow.overflow else int((~is_used & ~is_masked).sum())
+        kept = int((~among(sizes[is_used & is_masked], np.unique(np.append(sizes[~is_masked], 0.0)))).sum())
         here = [site for site in flow.evidence if site.kernel is kernel]
         later = [site for site in here[here.index(sites[0]) :] if site.stack and flow.evidence[site].marks & SUSPECT]
         early = takewhile(lambda x: not (flow.evidence[x].strange and not flow.evidence[x].agreed), later)
@@ -178,7 +181,7 @@ def _counterparts(flow: Flow, pool: Pool) -> dict[tuple[Kernel | None, Print], t
             factor = pool.factor_of(values)
             if factor is not None and ((owners := pool.owners(values * factor)) >= 0).mean() > 0.98:
                 known = pool.prints[int(np.bincount(owners[owners >= 0]).argmax())]
-                if known.line is not None:
+                if not known.is_input:
                     found[site.kernel, known][0].append(site)
                     found[site.kernel, known][1].append(values * factor)
     return found

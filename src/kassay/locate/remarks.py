@@ -41,7 +41,7 @@ def remarks_on(flow: Flow, pool: Pool, noun: str = "value") -> Remarks:
     for site in flow.unwritten:
         remarks.unwritten |= dict.fromkeys(site.stack[:1], "leaves part of the result unwritten")
     if first is not end:
-        lost = [each for each in pool.prints if each.line and not each.found]
+        lost = [each for each in pool.prints if not (each.is_input or each.found)]
         after = (each for each in lost if not set(had).isdisjoint(each.parents))
         counterpart = next(after, None) or next(iter(lost), None)
         seen = evidence[first]
