@@ -74,6 +74,16 @@ def test_a_file_that_misuses_a_contract_is_refused(check_source, source, words):
         check_source(IMPORTS + SOFTMAX + source)
 
 
+def test_a_plan_is_sent_to_its_own_command(check_source):
+    with pytest.raises(UsageError, match="kassay plan"):
+        check_source("def make_plan(plan): ...")
+
+
+def test_the_rounding_of_halves_is_not_claimed(check_source):
+    result = check_source(source_of("row_quant"), only=("contract_case=halves",))
+    assert any("exact half" in each for each in result.not_checked)
+
+
 def test_a_file_with_its_own_golden_may_use_the_name_for_something_else(check):
     assert check("CONTRACT = 'see the design note'\ncustom_op = golden").verdict is Verdict.PASSED
 

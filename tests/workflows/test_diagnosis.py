@@ -62,6 +62,18 @@ def test_a_kernel_gets_its_line_as_well_as_its_diagnosis(check_edited):
     assert finding.suspects
 
 
+def test_the_values_of_a_contracts_golden_lead_to_the_line(check_edited):
+    source = source_of("attention").replace("offset = keys - queries", "offset = 0")
+    finding = check_edited(source, only=("contract_case=small",)).findings[0]
+    assert any("offset = 0" in source.splitlines()[each.line - 1] for each in finding.suspects[:3])
+
+
+def test_a_list_of_indices_outgrows_a_wide_tile(check_edited):
+    edits = ("acc * rescale[:, None] +", "acc +"), ("BLOCK_K = 32", "BLOCK_K = 64")
+    result = check_edited(source_of("attention_sparse"), *edits, only=("contract_case=rising-maximum",))
+    assert result.verdict is Verdict.WRONG
+
+
 def test_a_kernel_that_reads_out_of_bounds_is_tried_on_another_encoding(check_edited):
     finding = check_edited(source_of("grouped_matmul"), ('"counts"', '"ends"'), only=("1",)).findings[0]
     assert finding.verdict is Verdict.UNSAFE and finding.mistakes == ("other-length-encoding",)

@@ -140,6 +140,8 @@ class Attention(_Headed):
             cases["past-the-window"] = (1, 1, 1, 67, self.window + 140)
         if self.window and self.causal == "top_left":
             cases["past-the-window"] = (1, 1, 1, self.window + 140, self.window + 140)
+        if self.lookahead:
+            cases["past-the-lookahead"] = (1, 1, 1, self.lookahead + 70, self.lookahead + 70)
         return self._with_heads(cases)
 
     def _validate(self) -> None:
@@ -299,4 +301,5 @@ class LinearAttention(Contract):
             "whole-chunks": (1, 2, 1, 128),
             "chunk-tail": (1, 2, 3, 65),
             "many-chunks": (1, 1, 1, 261),
+            **({"strong-gate": (1, 1, 2, 70)} if self.gate else {}),
         }

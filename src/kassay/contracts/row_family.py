@@ -92,6 +92,7 @@ class RowQuant(_Rowwise):
     """int8 or float8 codes, and one symmetric scale for each whole row."""
 
     name = "row_quant"
+    not_checked = ("which way an exact half is rounded (the option rounding)",)
     _golden = "rows:RowQuantGolden"
     _hard_values = ("negative-rows", "tiny-rows", "halves")
 

@@ -37,6 +37,8 @@ class Contract:
     free_inputs: ClassVar[tuple[str, ...]] = ()
     """The inputs that may hold any float."""
     differentiable: ClassVar[tuple[str, ...]] = ()
+    not_checked: ClassVar[tuple[str, ...]] = ()
+    """What it specifies, and a pass does not show."""
     _golden: ClassVar[str]
     _may_be_zero: ClassVar[tuple[str, ...]] = ()
 

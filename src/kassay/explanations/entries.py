@@ -3,6 +3,7 @@
 import difflib
 import re
 import tomllib
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -41,6 +42,12 @@ def all_entries() -> list[Entry]:
         if path.exists()
         for name, fields in tomllib.loads(path.read_text(encoding="utf-8")).items()
     ]
+
+
+def entries_named(names: Collection[str]) -> list[Entry]:
+    """A saved result may have names that this version lacks."""
+    known = {entry.name: entry for entry in all_entries()} if names else {}
+    return [known[name] for name in names if name in known]
 
 
 def find_entry(name: str) -> Entry:

@@ -23,6 +23,8 @@ _VALUES = ("negative", "tiny", "large")
 def load_operator(path: Path) -> Operator:
     exports = exports_of(path)
     contract = _named(exports, path)
+    if contract is None and "make_plan" in exports and "make_cases" not in exports:
+        raise UsageError(f"{path.name} is a tiling plan, for `kassay plan`, and not an operator file.")
     if contract is None:
         return operator_from(exports, path)
     # The file's own settings are checked as in any other, and then bear on the contract.
@@ -50,7 +52,7 @@ def load_operator(path: Path) -> Operator:
         domain=_domain(contract, given.domain),
         contract=contract,
         has_own_inputs=given.input_factory is not None,
-        not_checked=not_checked,
+        not_checked=(*contract.not_checked, *not_checked),
     )
 
 

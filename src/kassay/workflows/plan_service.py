@@ -29,7 +29,8 @@ class Service:
         sys.argv = [str(path)]
         exports = vars(import_file(path, "kassay_plan"))
         if not callable(make_plan := exports.get("make_plan")):
-            raise UsageError(f"{path.name} defines no make_plan(plan), the function that declares its plan.")
+            advice = " It is an operator file, for `kassay check`." * ("custom_op" in exports)
+            raise UsageError(f"{path.name} defines no make_plan(plan), the function that declares its plan.{advice}")
         if profile is None and (named := exports.get("PROFILE")) is not None:
             if not isinstance(named, str | Path):
                 raise UsageError(f"{path.name}: PROFILE must be the path of a profile, not {named!r}.")

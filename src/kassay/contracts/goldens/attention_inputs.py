@@ -9,16 +9,16 @@ from kassay.contracts.goldens.weighing import ramp
 from kassay.contracts.lengths import encode, pages_needed
 from kassay.contracts.specification import Sizes
 
-_SINK_KEYS, _PREFIX_KEYS = 3, 37
-_SPARE_PAGES = 2
-_MOST_TOKENS, _MOST_BLOCKS = 40, 5
-"""In a row's list of sparse indices."""
+_SINK_KEYS, _SPARE_PAGES, _LONG = 3, 2, 512
+_PREFIX_KEYS, _MOST_TOKENS, _MOST_BLOCKS = (37, 293), (40, 300), (5, 21)
+"""The last two are of a row's sparse indices. Over `_LONG` keys take the second of each, which no one tile holds."""
 
 
 def draw_attention(spec: Attention, case: str, n: Sizes) -> Inputs:
     dtype, batch, shared, heads = getattr(torch, spec.dtype), n["B"], n["HKV"], n["HKV"] * n["G"]
     widths = {"k": spec.head_dim, "v": spec.value_dim or spec.head_dim}
     queries, keys = _lengths(spec, case, n)
+    is_long = n["SK"] > _LONG
     q = torch.randn(batch, heads, n["SQ"], spec.head_dim)
     cache = {name: torch.randn(batch, shared, n["SK"], width) for name, width in widths.items()}
     _provoke(case, q, cache["k"], spec.score_scale)
@@ -31,7 +31,7 @@ def draw_attention(spec: Attention, case: str, n: Sizes) -> Inputs:
         return _paged(spec, values, keys, table) if spec.page_size else _laid_out(spec, values, keys)
 
     for name, values in cache.items():
-        for source, count in (("sink", _SINK_KEYS), ("prefix", _PREFIX_KEYS)):
+        for source, count in (("sink", _SINK_KEYS), ("prefix", _PREFIX_KEYS[is_long])):
             drawn[f"{source}_{name}"] = torch.randn(shared, count, widths[name]).to(dtype)
         if spec.kv_quant:
             per_token = spec.kv_scale_per == "token"
@@ -40,7 +40,7 @@ def draw_attention(spec: Attention, case: str, n: Sizes) -> Inputs:
             step = stored(step) if per_token else step[:, 0]
             drawn[f"{name}_scale"] = step if spec.kv_quant == "multiply" else 1 / step
         drawn[name] = stored(values).to(torch.int8 if spec.kv_quant else dtype)
-    prefix = _PREFIX_KEYS * spec.shared_prefix
+    prefix = _PREFIX_KEYS[is_long] * spec.shared_prefix
     # The key that each row is sure to see, if any is.
     rows, ends = torch.arange(n["SQ"]), torch.tensor(keys)[:, None] + prefix
     diagonal = rows + (ends - torch.tensor(queries)[:, None] if spec.causal == "bottom_right" else prefix)
@@ -50,7 +50,7 @@ def draw_attention(spec: Attention, case: str, n: Sizes) -> Inputs:
     if spec.bias:
         drawn["bias"] = torch.randn(batch, heads, n["SQ"], prefix + n["SK"]).to(dtype)
     if spec.sparse:
-        drawn["indices"] = _indices(spec, diagonal, ends)
+        drawn["indices"] = _indices(spec, diagonal, ends, is_long=is_long)
     return drawn
 
 
@@ -114,9 +114,9 @@ def _kept(spec: Attention, diagonal: Tensor, keys: int) -> Tensor:
     return kept
 
 
-def _indices(spec: Attention, diagonal: Tensor, ends: Tensor) -> Tensor:
+def _indices(spec: Attention, diagonal: Tensor, ends: Tensor, *, is_long: bool) -> Tensor:
     """Unsorted, with -1 among them."""
-    unit, most = (spec.sparse_block, _MOST_BLOCKS) if spec.sparse == "blocks" else (1, _MOST_TOKENS)
+    unit, most = (spec.sparse_block, _MOST_BLOCKS[is_long]) if spec.sparse == "blocks" else (1, _MOST_TOKENS[is_long])
     units = (ends[..., None] + unit - 1) // unit
     # One index from each of so many runs makes them distinct, with no array of all keys for each query.
     starts, stops = ((torch.arange(most) + step) * units // most for step in (0, 1))

@@ -15,12 +15,13 @@ class LinearGolden(Golden[LinearAttention]):
     def draw(self, case: str, n: Sizes) -> Inputs:
         tokens, heads = (n["B"], n["T"]), n["HK"] * n["G"]
         width, value_width = self.spec.head_dim, self.spec.value_dim or self.spec.head_dim
+        # Mild, so that the first chunk still shows in the last; or such that undoing a chunk's decay overflows.
+        decay = 16.0 if case == "strong-gate" else min(0.5, 4 / n["T"])
         return {
             "q": self.normal(*tokens, n["HK"], width),
             "k": self.normal(*tokens, n["HK"], width),
             "v": self.normal(*tokens, heads, value_width),
-            # Mild, so that the first chunk still shows in the last.
-            "gate": uniform(-min(0.5, 4 / n["T"]), 0, *tokens, heads),
+            "gate": uniform(-decay, 0, *tokens, heads),
             "state": torch.randn(n["B"], heads, width, value_width),
         }
 

@@ -17,6 +17,7 @@ def _logits(case: str, n: Sizes, scale: float = 1.0) -> Tensor:
         x[0] = x[0] / 8 + 6 * ramp(n["WIDTH"])
     elif case == "extreme-scores":  # Past where exp overflows and underflows, even in float64.
         x[0], x[-1] = x[0] + 800, x[-1] - 800
+        x[2:3, ::2] -= 800  # These weights are 0, and their logarithms are finite.
     return x / (scale or 1.0)
 
 
