@@ -59,3 +59,10 @@ def test_an_axis_has_a_few_ticks_in_order(values, is_log):
     places = [place for place, _ in Axis.over(values, is_log=is_log).ticks()]
     assert 1 <= len(places) <= 5
     assert places == sorted(set(places))
+
+
+def test_a_known_mistake_is_explained_and_an_unknown_name_is_passed_over(saved):
+    result = saved("check-wrong")
+    finding = replace(result.findings[0], mistakes=("from-a-later-version", "divided-twice"))
+    text = text_of(replace(result, findings=(finding,)))
+    assert "Known mistake: divided by the sum twice" in text and "the second division makes 1.5" in text

@@ -8,6 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 from rich.text import Text
 
+from kassay.explanations import entries_named
 from kassay.render import bench
 from kassay.render.html import heat, listing, ops, roofline, timing
 from kassay.render.tables import case_name, visible
@@ -43,6 +44,7 @@ def _environment() -> Environment:
     )
     environment.globals.update(bench=bench, heat=heat, listing=listing, ops=ops, roofline=roofline, timing=timing)
     environment.filters.update(case_name=case_name, tally=tally, percent=lambda share: f"{100 * share:.2f}%")
+    environment.filters["explained"] = entries_named
     environment.tests["timed"] = lambda result: isinstance(result, BenchResult)
     return environment
 

@@ -15,6 +15,7 @@ from kassay.operators.problems.files import find_files
 _OPERATOR = re.compile(rb"^(?:def |from .* import .*\b)?(?:make_cases|custom_op|build_plan)\b", re.MULTILINE)
 _CASES = re.compile(rb"^(?:def )?make_cases\b", re.MULTILINE)
 _OP = re.compile(rb"^(?:def )?(?:custom_op|build_plan)\b", re.MULTILINE)
+_PLAN = re.compile(rb"^def make_plan\b", re.MULTILINE)
 _ANSWER = re.compile(rb"^(?:class )?ModelNew\b", re.MULTILINE)
 _MODEL = re.compile(rb"^class Model\b", re.MULTILINE)
 _INPUTS = re.compile(rb"^(?:def )?get_inputs\b", re.MULTILINE)
@@ -76,6 +77,7 @@ def find_items(paths: Sequence[Path], problems: Path | None) -> tuple[list[Item]
             continue
         is_module = file.with_suffix("") in imported or not imported.isdisjoint(file.parents)
         is_module |= file.name in ("__init__.py", "conftest.py") or file.with_name("definition.json").exists()
+        is_module |= bool(_PLAN.search(text))
         is_problem = catalogue.holds(file) if catalogue else _is_problem(text)
         if file not in named and (is_problem or (is_module and not (_OP.search(text) or _ANSWER.search(text)))):
             skipped.append(file)
