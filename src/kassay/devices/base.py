@@ -1,17 +1,16 @@
 """What kassay needs from a device, and how one is found."""
 
 import os
-import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from importlib.metadata import entry_points
 from pathlib import Path
 
 import torch
 
 from kassay.devices.clock import Clock
-from kassay.devices.languages import Language, installed, language_of, on_import
+from kassay.devices.languages import Language, adopting, language_of
 from kassay.devices.shared import Shared
 from kassay.devices.team import Team
 from kassay.engine.session import EngineOptions, Session
@@ -44,8 +43,7 @@ class Device(ABC):
     def __init__(self, target: Target) -> None:
         self.target = target
         self.team = Team()
-        self._languages: dict[Language, bool] = {}
-        """For each, whether it was the user's code that imported it."""
+        self._languages: list[Language] = []
 
     @classmethod
     @abstractmethod
@@ -76,23 +74,13 @@ class Device(ABC):
     @contextmanager
     def hosting(self) -> Iterator[None]:
         """`activate`, with each language of a plug-in taken in hand from the moment that it is imported."""
-        known = installed()
-        with self.activate(), ExitStack() as stack:
-
-            def adopt(name: str, is_new: bool = True) -> None:
-                language = known[name]()(interpreted=self.interprets)
-                stack.enter_context(language.running())
-                self._languages[language] = is_new
-
-            for name in known.keys() & sys.modules.keys():
-                adopt(name, is_new=False)
-            with on_import(known, adopt):
-                yield
+        with self.activate(), adopting(self._languages, interpreted=self.interprets):
+            yield
 
     @property
     def language(self) -> Language | None:
         """That of a plug-in, if the user's code has imported it or launched one of its kernels."""
-        return next((each for each, is_new in self._languages.items() if is_new or each.launches), None)
+        return next((each for each in self._languages if each.is_new or each.launches), None)
 
     def seed(self, seed: int) -> None:
         """Seed torch's generators, on the host and here."""

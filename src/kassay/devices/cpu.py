@@ -43,10 +43,7 @@ class CpuEngine(Device):
     collectives = "gloo"
     interprets = True
     visible_variable = "CUDA_VISIBLE_DEVICES"
-
-    @property
-    def torch_device(self) -> torch.device:  # type: ignore[override]
-        return torch.device("cpu") if self.language else torch.device("cuda", 0)
+    torch_device = torch.device("cuda", 0)
 
     @property
     def not_checked(self) -> tuple[str, ...]:  # type: ignore[override]

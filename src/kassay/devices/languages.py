@@ -5,7 +5,7 @@ import importlib.util
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from importlib.machinery import ModuleSpec
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -13,6 +13,7 @@ from types import ModuleType
 from typing import Any
 
 from kassay.devices.probes import Probe
+from kassay.engine.session import Session
 from kassay.results import Platform
 
 ENTRY_POINTS = "kassay.languages"
@@ -26,8 +27,12 @@ class Language(ABC):
     not_checked: tuple[str, ...]
     """The faults that its interpreter cannot see."""
 
-    def __init__(self, *, interpreted: bool) -> None:
+    def __init__(self, *, interpreted: bool, is_new: bool = True, session: Session | None = None) -> None:
         self.interpreted = interpreted
+        self.is_new = is_new
+        """Whether it was the user's code that imported it."""
+        self.session = session
+        """Hears of launches and faults where no judge does, as in a whole program."""
         self.launches = 0
 
     @abstractmethod
@@ -44,6 +49,23 @@ class Language(ABC):
 
 def installed() -> dict[str, Callable[[], type[Language]]]:
     return {each.name: each.load for each in entry_points(group=ENTRY_POINTS)}
+
+
+@contextmanager
+def adopting(adopted: list[Language], *, interpreted: bool, session: Session | None = None) -> Iterator[None]:
+    """Take each language in hand from the moment that it is imported, and add it to `adopted`."""
+    known = installed()
+    with ExitStack() as stack:
+
+        def adopt(name: str, is_new: bool = True) -> None:
+            language = known[name]()(interpreted=interpreted, is_new=is_new, session=session)
+            stack.enter_context(language.running())
+            adopted.append(language)
+
+        for name in known.keys() & sys.modules.keys():
+            adopt(name, is_new=False)
+        with on_import(known, adopt):
+            yield
 
 
 def language_of(path: Path) -> type[Language] | None:

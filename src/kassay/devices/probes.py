@@ -37,6 +37,8 @@ class Site:
     operands: frozenset[int]
     """The positions of the ops whose values it reads, in this pass of a loop or in an earlier one."""
     role: Role = Role.COMPUTES
+    scope: int | None = None
+    """If it stores to a variable: how many leading numbers of a tile's index stay the same while that lives."""
     leaves_loop: bool = False
     """Whether its value is read after its innermost loop has ended."""
     related: tuple[SourceLine, ...] = ()

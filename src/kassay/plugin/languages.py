@@ -3,6 +3,7 @@
 from kassay.devices.languages import Language
 from kassay.devices.probes import Probe, Role, Site, Tile
 from kassay.engine.runtime.machine import cache_folder
+from kassay.engine.session import Session
 from kassay.errors import KernelError, UsageError
 from kassay.results import Finding, Platform, SourceLine, Verdict
 from kassay.tracing.modes import untraced
@@ -15,6 +16,7 @@ __all__ = [
     "Platform",
     "Probe",
     "Role",
+    "Session",
     "Site",
     "SourceLine",
     "Tile",

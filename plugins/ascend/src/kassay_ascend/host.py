@@ -20,6 +20,8 @@ from kassay_ascend.chips import KIND, chip_for, cube_cores, triton_properties
 
 _PACKAGE = "torch_npu"
 _TRANSFER = "torch_npu.contrib.transfer_to_npu"
+_PLAIN_FORMAT = 2
+"""ACL_FORMAT_ND."""
 
 
 @contextmanager
@@ -34,13 +36,24 @@ def pretending(target: Target) -> Iterator[None]:
         yield
 
 
+def show_npu() -> None:
+    """For code that can only be meant for an NPU. It lasts as long as the pretence."""
+    importers = [finder for finder in sys.meta_path if isinstance(finder, _Importer)]
+    if importers and not any(each.is_started for each in importers):
+        importers[-1].start()
+
+
 class _Importer:
     def __init__(self, chip: Target, stack: ExitStack) -> None:
         self._chip, self._stack = chip, stack
         self._modules: dict[str, ModuleType] = {}
 
+    @property
+    def is_started(self) -> bool:
+        return bool(self._modules)
+
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        if name == _PACKAGE and not self._modules and _is_insisted_on():
+        if name == _PACKAGE and not self.is_started and _is_insisted_on():
             self.start()
         return self._modules[name].__spec__ if name in self._modules else None
 
@@ -53,7 +66,8 @@ class _Importer:
             self._stack.enter_context(applied([is_cuda, Patch(torch.cuda, "is_available", returning(True))]))
 
     def start(self) -> None:
-        package = self._module(_PACKAGE, __version__=torch.__version__, __getattr__=fused_ops.find)
+        members = {"__version__": torch.__version__, "get_npu_format": returning(_PLAIN_FORMAT)}
+        package = self._module(_PACKAGE, **members, __getattr__=fused_ops.find)
         npu = self._module(f"{_PACKAGE}.npu", **_queries(self._chip), __getattr__=partial(_from, torch.cuda))
         self._module(f"{_PACKAGE}.npu.amp", __getattr__=partial(_from, torch.cuda.amp))
         self._module(f"{_PACKAGE}.contrib")

@@ -54,4 +54,6 @@ class Node:
     operands: set[Key] = field(default_factory=set)
     related: list[SourceLine] = field(default_factory=list)
     leaves_loop: bool = False
+    scope: int | None = None
+    """For a store to a kernel's own tensor, how many loops are around the line that made that tensor."""
     slabs: dict[Slab, None] = field(default_factory=dict)

@@ -8,6 +8,7 @@ files and prints as it goes, so no launch runs in the process that judges it.
 import contextlib
 import ctypes
 import faulthandler
+import inspect
 import os
 import re
 import signal
@@ -25,6 +26,8 @@ from pypto.frontend.parser import entry
 from torch import Tensor
 
 from kassay.plugin.languages import Finding, KernelError, SourceLine, Verdict
+from kassay_ascend.pypto.operands import mend_operands
+from kassay_ascend.pypto.scratch import Scratch
 
 Wrapper = entry.JitCallableWrapper
 EXECUTE = Wrapper._execute_kernel
@@ -32,7 +35,11 @@ EXECUTE = Wrapper._execute_kernel
 _PROGRAM_DATA = "_ZN3npu8tile_fwk11ProgramData11GetInstanceEv"
 _FAILED_OP = re.compile(r"(\w+)OpError\n(?:.*?filename: ([^\n]*)\nlineno: (\d+))?", re.DOTALL)
 _NATIVE_FRAME = re.compile(r"\n\S+\.so\(.*")
+_OVERRUN = re.compile(r"sizes (\[.*?\]).* offset (\d+), and itemsize (\d+) .* storage of size (\d+)")
 _MOVES = {"ASSEMBLE": "assembles a tile past the end of its target", "VIEW": "views past the end of its tensor"}
+_UNPLACED = ("assemble", "sin", "cos", "sigmoid", "softmax", "rms_norm")
+"""The ops that do not note the line which calls them."""
+_NO_VALUE = "FB100E"
 _LONGEST_MESSAGE = 600
 
 
@@ -62,16 +69,25 @@ def fill(tensor: Tensor, data: bytes) -> None:
     ctypes.memmove(tensor.data_ptr(), data, len(data))
 
 
-def interpret(launch: Launch, observe: Observer = lambda go: go(), *, compiles: bool = False, seconds: int = 0) -> Any:
+def interpret(
+    launch: Launch,
+    observe: Observer = lambda go: go(),
+    *,
+    compiles: bool = False,
+    seconds: int = 0,
+    scratch: set[int] | None = None,
+) -> Any:
     """Fill the launch's tensors. With `compiles` the compiler's passes run too, so that their errors are seen.
 
-    With `seconds` it is a trial run, which has that long and prints nothing.
+    With `seconds` it is a trial run, which has that long and prints nothing. `scratch` has the lines whose tensors
+    start with poison, and gains those that should.
     """
+    scratch = set() if scratch is None else scratch
     ours, theirs = Pipe(duplex=False)
     with tempfile.TemporaryDirectory(prefix="kassay-") as folder, ours:
         with theirs:
             if (child := os.fork()) == 0:
-                _as_child(theirs, folder, seconds, lambda: _run(launch, observe, compiles))
+                _as_child(theirs, folder, seconds, lambda: _run(launch, observe, compiles, scratch))
         try:
             reply = ours.recv()
         except EOFError:
@@ -85,7 +101,8 @@ def interpret(launch: Launch, observe: Observer = lambda go: go(), *, compiles: 
         reply = Finding(kind="crash", verdict=Verdict.ERROR, message=message, suspects=(launch.line,))
     if isinstance(reply, Finding):
         raise KernelError(reply)
-    changes, seen = reply
+    changes, seen, assembled = reply
+    scratch |= assembled
     for position, data in changes.items():
         fill(launch.tensors[position], data)
     return seen
@@ -106,7 +123,7 @@ def _as_child(channel: Any, folder: str, seconds: int, work: Callable[[], object
         os._exit(1)
 
 
-def _run(launch: Launch, observe: Observer, compiles: bool) -> object:
+def _run(launch: Launch, observe: Observer, compiles: bool, poisoned: set[int]) -> object:
     kernel, changes = launch.kernel, dict[int, bytes]()
 
     def feed(tensors: Sequence[Any]) -> None:
@@ -125,13 +142,17 @@ def _run(launch: Launch, observe: Observer, compiles: bool) -> object:
 
     Wrapper._setup_verify_data, Wrapper._run_with_cpu = staticmethod(feed), collect
     kernel._runtime_options = {**kernel._runtime_options, "run_mode": pypto.RunMode.SIM.value}
-    pypto.assemble = source_location(pypto.assemble)  # Alone among the ops, it does not note its line.
+    for name in _UNPLACED:
+        setattr(pypto, name, source_location(getattr(pypto, name)))
     _mend_moves()
+    mend_operands()
+    names = (f"ARG_{each.name}" for each in kernel._cached_signature[0])
+    scratch = Scratch(poisoned, dict(zip(names, launch.tensors, strict=True)))
     try:
         seen = observe(go)
     except Exception as error:
-        return _finding(error, launch)
-    return changes, seen
+        return _finding(error, launch, scratch)
+    return changes, seen, scratch.assembled
 
 
 def _with_shape(tensor: Tensor) -> Tensor:
@@ -172,21 +193,47 @@ def _mend_moves() -> None:
     pypto.Tensor.move, pypto.function = mended, marking
 
 
-def _finding(error: BaseException, launch: Launch) -> Finding:
+def _finding(error: BaseException, launch: Launch, scratch: Scratch) -> Finding:
     """pypto has one type for all errors, so only the text tells a failure of its interpreter from a refusal."""
     text = _NATIVE_FRAME.sub("", str(error)).strip()
     if (failed := _FAILED_OP.search(text)) is not None:
-        line, reason = SourceLine(failed[2], int(failed[3])) if failed[2] else launch.line, text.splitlines()[-1]
+        line = SourceLine(failed[2], int(failed[3])) if failed[2] and is_users(failed[2]) else launch.line
+        reason = text.splitlines()[-1]
         if failed[1] in _MOVES and "out of bounds" in reason:
-            message = f"{line} {_MOVES[failed[1]]} ({reason})."
+            message = f"{line} {_MOVES[failed[1]]}.{_overrun(reason)}"
             return Finding(kind="out-of-bounds", verdict=Verdict.UNSAFE, message=message, suspects=(line,))
         message = (
-            f"pypto's interpreter cannot run the {failed[1]} of {line}: {reason}. An NPU may run it: the interpreter "
-            f"holds only the valid part of a tile, so it needs one valid_shape for all operands of an op."
+            f"pypto's interpreter cannot run {line}, though an NPU may. It holds only the valid part of a tile, so it "
+            f"needs one valid_shape for all operands of an op. It says, of {failed[1]}: {reason}."
         )
         return Finding(kind="unsupported", verdict=Verdict.UNCHECKED, message=message, suspects=(line,))
     message = f"pypto refuses {launch.kernel.__name__}: {text[:_LONGEST_MESSAGE]}"
-    return Finding(kind="exception", verdict=Verdict.ERROR, message=message, suspects=_lines(error) or (launch.line,))
+    lines = _lines(error) or _parsed_line(error, launch)
+    if _NO_VALUE in text and (made := [SourceLine(*each) for each in scratch.made if is_users(each[0])]):
+        message = (
+            f"{launch.kernel.__name__} reads a tensor of its own before anything writes it (pypto's {_NO_VALUE}). "
+            "pypto.tensor gives no values: start an accumulator with pypto.full, or under is_loop_begin."
+        )
+        lines = tuple(dict.fromkeys(made))
+    return Finding(kind="exception", verdict=Verdict.ERROR, message=message, suspects=lines or (launch.line,))
+
+
+def _parsed_line(error: BaseException, launch: Launch) -> tuple[SourceLine, ...]:
+    """The parser's node names no file, so it counts only inside the kernel itself."""
+    line = getattr(getattr(error, "node", None), "lineno", 0)
+    is_inside = (
+        launch.line.line <= line < launch.line.line + len(inspect.getsourcelines(launch.kernel._original_func)[0])
+    )
+    return (SourceLine(launch.line.file, line),) if is_inside else ()
+
+
+def _overrun(reason: str) -> str:
+    if (found := _OVERRUN.search(reason)) is None:
+        return f" {reason}."
+    return (
+        f" The tile's valid part is {found[1]} and starts at element {int(found[2]):,} of "
+        f"{int(found[4]) // int(found[3]):,}. Check the offsets, and that a reshape of a ragged tile has a valid_shape."
+    )
 
 
 def _lines(error: BaseException | None) -> tuple[SourceLine, ...]:

@@ -24,8 +24,11 @@ class PyPto(Language):
                 raise UsageError(f"With no NPU, kassay runs pypto {RELEASE} alone, and {found} is installed.")
             yield
             return
+        from kassay_ascend.host import show_npu
         from kassay_ascend.pypto.launching import Launcher
 
+        if self.interpreted and self.is_new:
+            show_npu()  # Where there is one, torch loads torch_npu by itself, so PyPTO files need not import it.
         self._launcher = Launcher(self)
         with self._launcher.installed():
             yield

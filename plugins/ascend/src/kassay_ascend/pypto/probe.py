@@ -71,6 +71,7 @@ class PyPtoProbe(Probe):
             operands=frozenset(operands - {position}),
             role=node.role,
             leaves_loop=node.leaves_loop,
+            scope=node.scope and 1 + 2 * node.scope,  # The launch, then a repeat and a pass for each loop.
             related=tuple(dict.fromkeys(each for each in node.related if each != line)),
         )
         self._sites.append(site)

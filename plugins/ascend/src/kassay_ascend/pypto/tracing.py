@@ -162,6 +162,7 @@ class Tracer:
         variable = self._variable(target)
         if not variable.argument:
             self._make((*key, 0), Role.COPIES, given if is_copy else [target, *given], target, *given[: int(is_copy)])
+            self._nodes[(*key, 0)].scope = len(variable.loops)
             return
         result = (Role.RESULT, variable.argument)
         earlier = self._nodes.pop(result, None)  # It stands where its last store does.
