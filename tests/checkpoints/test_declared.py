@@ -92,3 +92,21 @@ def test_padding_and_a_narrower_dtype_are_no_fault(bisect):
 def test_lists_that_disagree_are_refused_even_if_the_op_is_right(bisect, new, words):
     with pytest.raises(UsageError, match=words):
         bisect(SOURCE.replace('"gate", gate)', new))
+
+
+def test_a_checkpoint_that_cannot_matter_is_still_read(bisect, line_of):
+    source = SOURCE.replace('"product", product', '"product", product * 0').replace("gated.sum(1)", "gated.mean(1)")
+    result = bisect(source)
+    assert states(result) == {"product": "zero", "gate": "right", "active": "right", "gated": "right"}
+    assert result.findings[0].suspects[0].line == line_of(source, "gated.mean(1)")
+
+
+def test_keywords_and_a_transposed_checkpoint(bisect, line_of):
+    source = SOURCE.replace('"product", product', '"product", product.T').replace("clamp(min=0)", "clamp(min=1)")
+    result = bisect(source.replace('("active", active)', '(name="active", tensor=active)'))
+    assert result.findings[0].suspects[0].line == line_of(source, "clamp(min=1)")
+
+
+def test_a_half_written_checkpoint_shows_no_tiny_error(bisect):
+    result = bisect(SOURCE.replace("torch.mm(x, w, out=product)", "product[:32] = x[:32] @ w"))
+    assert {(each.state, each.error) for each in result.checkpoints if each.name == "product"} == {("wrong", None)}

@@ -15,7 +15,7 @@ from kassay.checkpoints.declared import Declared
 from kassay.checkpoints.experiment import Experiment
 from kassay.checkpoints.golden import MOST_ELEMENTS, MOST_VALUES
 from kassay.checkpoints.probed import Probed
-from kassay.checkpoints.search import Search
+from kassay.checkpoints.search import Search, State
 from kassay.checkpoints.wording import Bisection, suspects_of, worded
 from kassay.devices.languages import Language
 from kassay.devices.probes import Role
@@ -54,12 +54,15 @@ def bisect(
 
 
 def _with_declared(finding: Finding, declared: Declared) -> Bisection:
-    search = Search(declared).run()
-    if search.wrong:
-        closing = "The fault is in what makes it, after the last right checkpoint."
-        return worded(finding, search, suspects_of(search), closing)
+    search = Search(declared).run().read_all()
+    if wrong := search.wrong:
+        suspects, closing = suspects_of(search), "The fault is in what makes it, after the last right checkpoint."
+        if search.readings[wrong[0]].state in (State.UNWRITTEN, State.ZERO):
+            closing = "Make sure that the kernel fills this checkpoint. If it does not, the fault may come later."
+            suspects += [search.sites[at].line for at in wrong[1:2]]
+        return worded(finding, search, suspects, closing)
     last = declared.sites[-1]
-    closing = f"No checkpoint is wrong, so the fault comes after the last, {last.name} ({last.related[0]})."
+    closing = f"The result is made from right checkpoints, so the fault is after {last.name} ({last.related[0]})."
     return worded(finding, search, [*suspects_of(search), *_lines_after(last.related[0])], closing)
 
 

@@ -182,9 +182,9 @@ def _maker(line: SourceLine, name: str) -> SourceLine:
     statement, function = source.statement_at(line), source.function_at(line)
     if statement is None or function is None:
         return line
-    calls = [node for node in source.own_nodes(statement) if isinstance(node, ast.Call) and _is_offer(node)]
-    own = [call for call in calls if ast.unparse(call.args[0]) == repr(name)] or calls
-    if not own or not isinstance(offered := own[0].args[1], ast.Name):
+    calls = [offer for node in source.own_nodes(statement) if (offer := _offer(node))]
+    own = [call for call in calls if ast.unparse(call[0]) == repr(name)] or calls
+    if not own or not isinstance(offered := own[0][1], ast.Name):
         return line
     return SourceLine(line.file, _last_setting(function, {offered.id}, statement.lineno) or line.line)
 
@@ -198,13 +198,17 @@ def _last_setting(function: ast.AST, variables: set[str], before: int) -> int | 
     return None if last is None else last.lineno
 
 
-def _is_offer(node: ast.AST) -> bool:
-    return isinstance(node, ast.Call) and callee(node) == "checkpoint" and len(node.args) == 2
+def _offer(node: ast.AST) -> tuple[ast.expr, ast.expr] | None:
+    """The name and the tensor, if this is a call of `kassay.checkpoint`."""
+    if not isinstance(node, ast.Call) or callee(node) != "checkpoint":
+        return None
+    given = dict(zip(("name", "tensor"), node.args, strict=False)) | {each.arg: each.value for each in node.keywords}
+    return (given["name"], given["tensor"]) if given.keys() == {"name", "tensor"} else None
 
 
 def _sets(statement: ast.stmt, variable: str) -> bool:
     if isinstance(statement, ast.Expr):
-        is_idle = _is_offer(statement.value) or callee(statement.value) == "print"
+        is_idle = _offer(statement.value) or callee(statement.value) == "print"
         return not is_idle and variable in source.names_in(ast.walk(statement))
     targets = statement.targets if isinstance(statement, ast.Assign) else [getattr(statement, "target", None)]
     return any(isinstance(x, ast.Name) and x.id == variable for each in targets if each for x in ast.walk(each))

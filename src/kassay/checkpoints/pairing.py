@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
+from itertools import pairwise
 
 import numpy as np
 
@@ -22,6 +23,7 @@ _PLAIN, _WEAK = 0, 1
 """How suspect a difference is. A weak one is blamed only if there is no other."""
 _MOST_FACTORS, _TELLING = 24, 8
 _LAST = ", after the loop's last pass"
+_NOT_CARRIED = "is made afresh in each pass of its loop, and only the last pass's value leaves the loop"
 
 
 def compared(site: Site, tiles: Sequence[Tile], value: Value) -> Reading | None:
@@ -41,7 +43,9 @@ def _compared(site: Site, whole: Array, value: Value) -> Reading:
     evidence = evidence if wrong else f"is further from {value.words} than rounding explains"
     if not whole.any():
         return Reading(State.ZERO, (_PLAIN, site.position), error, value.words, f"is all zero, unlike {value.words}")
-    return Reading(State.WRONG, (_PLAIN, site.position), error, value.words, evidence)
+    if holes := int((~np.isfinite(whole) & np.isfinite(value.truth)).sum()):
+        evidence += f", of which {holes:,} are NaN or infinite"
+    return Reading(State.WRONG, (_PLAIN, site.position), error, value.words, evidence, has_holes=bool(holes))
 
 
 class Pairing:
@@ -52,8 +56,11 @@ class Pairing:
         numbers = [each for each in (*golden.numbers, *sorted(sizes)) if 1e-4 < abs(each) < 1e6 and abs(each) != 1]
         self._factors = list(dict.fromkeys((-1.0, *(x for each in numbers for x in (each, 1 / each)))))[:_MOST_FACTORS]
 
-    def read(self, site: Site, tiles: Sequence[Tile], *, is_running: bool = False) -> Reading:
-        """`is_running` says that it is made from a variable which a loop carries."""
+    def read(self, site: Site, tiles: Sequence[Tile], *, is_running: bool = False, scope: int = 0) -> Reading:
+        """`is_running` says that it is made from a variable which a loop carries.
+
+        Nothing accumulates it over the first `scope` numbers of its index.
+        """
         plain, weak = (_PLAIN, site.position), (_WEAK, site.position)
         if not tiles:
             if site.role is Role.RESULT:
@@ -64,13 +71,15 @@ class Pairing:
             return self._constant(site, tiles, float(first))
         named = [value for value in self._golden.values if value.variable == site.name]
         values = [*named[::-1], *(value for value in self._golden.values if value.variable != site.name)]
-        forms = list(_forms(site, tiles))
+        forms = list(_forms(site, tiles, scope))
         for how, arrays in forms:
             if (match := self._best(arrays, values)) is not None and (match.share == 1 or not how):
                 is_anothers = site.role is Role.COMPUTES and match.value.statement not in ("", site.name)
                 if is_anothers and (own := self._nearest(site, tiles, named)) is not None and own.since is not None:
                     evidence = f"is {match.value.words}, and {own.evidence}"
                     return replace(own, state=State.UNPAIRED, evidence=evidence, is_certain=False)
+                if site.role is Role.COMPUTES and site.leaves_loop and not how and _has_passes(tiles):
+                    return Reading(State.WRONG, plain, match.error, match.value.words, _NOT_CARRIED, is_certain=False)
                 return _matched(site, match, how)
         # A golden may have loops too.
         if (
@@ -78,6 +87,9 @@ class Pairing:
             and tiles[0].values.size >= _TELLING
         ):
             return Reading(State.RIGHT, reference="several values of the golden")
+        for how, arrays in forms[1:]:
+            if len(arrays) > 1 and all(self._is_whole_value(each, values) for each in arrays):
+                return Reading(State.RIGHT, reference=f"several values of the golden{how}")
         if site.role is Role.COPIES and len({tile.index[:-1] for tile in tiles}) == len(tiles):
             return Reading(State.UNPAIRED, evidence="is a copy, made once in its loop")
         if is_running and any(self._is_last_pass(arrays, values) for how, arrays in forms if how is _LAST):
@@ -86,7 +98,8 @@ class Pairing:
             )
         by_name = self._nearest(site, tiles, named)
         if by_name is None and (scaled := self._scaled(forms, values)):
-            return Reading(State.UNPAIRED, weak, reference=scaled, evidence=f"is {scaled}", is_certain=False)
+            reading = Reading(State.UNPAIRED, weak, reference=scaled, evidence=f"is {scaled}", is_certain=False)
+            return replace(reading, is_scaled=True)
         if by_name is not None:
             return replace(by_name, is_certain=False)
         is_table = site.role is Role.INPUT and all((tile.values == np.round(tile.values)).all() for tile in tiles)
@@ -102,6 +115,10 @@ class Pairing:
         if is_goldens or site.role in (Role.INPUT, Role.COPIES) or not site.operands:
             return Reading(state, evidence=evidence)
         return Reading(state, (_WEAK if number else _PLAIN, site.position), evidence=evidence, is_certain=False)
+
+    def _is_whole_value(self, array: Array, values: Sequence[Value]) -> bool:
+        match = self._best([array], [each for each in values if each.truth.size == array.size >= _TELLING])
+        return match is not None and match.share == 1
 
     def _is_last_pass(self, arrays: Sequence[Array], values: Sequence[Value]) -> bool:
         """As are the weights of an online softmax, once the running maximum is the true one."""
@@ -133,6 +150,11 @@ class Pairing:
         return min(readings, key=lambda each: math.inf if each.error is None else each.error, default=None)
 
 
+def _has_passes(tiles: Sequence[Tile]) -> bool:
+    """Whether its innermost loop gives it several values."""
+    return any(a.index[:-1] == b.index[:-1] and not np.array_equal(a.values, b.values) for a, b in pairwise(tiles))
+
+
 def _matched(site: Site, match: Match, how: str) -> Reading:
     words = match.value.words + how
     if site.role is not Role.PICKS or match.share == 1:
@@ -143,13 +165,13 @@ def _matched(site: Site, match: Match, how: str) -> Reading:
     return Reading(State.WRONG, since, None, words, evidence, False, is_partial=True, ends_early=match.ends_early)
 
 
-def _forms(site: Site, tiles: Sequence[Tile]) -> Iterator[tuple[str, list[Array]]]:
+def _forms(site: Site, tiles: Sequence[Tile], scope: int) -> Iterator[tuple[str, list[Array]]]:
     """The tiles as they are, and as a loop may accumulate them. What leaves a loop must be whole by then."""
     yield "", [tile.values for tile in tiles]
     depth = len(tiles[0].index) if site.role in (Role.COMPUTES, Role.COPIES) else 0
     spans = [*((start, depth) for start in reversed(range(depth))), *((level, level + 1) for level in range(depth - 1))]
     counts = {len(tiles)}
-    for start, stop in spans:
+    for start, stop in (each for each in spans if each[0] >= scope):
         groups = defaultdict(list)
         for tile in tiles:
             groups[tile.index[:start] + tile.index[stop:]].append(tile.values)

@@ -77,7 +77,9 @@ def place(tiles: Sequence[Array], value: Value, widths: Collection[int] = ()) ->
     worst = error.max(initial=0.0)
     is_block = covered.sum() == math.prod(each.max() + 1 for each in covered.reshape(value.truth.shape).nonzero())
     is_even = len(set(starts.values())) == 1 and (len(starts) > 1 or len(tiles) == 1)
-    ends_early = is_block and is_even and covered.sum() == len(starts) * tiles[0].size
+    # Enough tiles to make the whole, but the same ones again and again, come of an offset that lacks an index.
+    is_short = len(tiles) * tiles[0].size % value.truth.size != 0
+    ends_early = is_block and is_even and is_short and covered.sum() == len(starts) * tiles[0].size
     largest = np.abs(finder.truth[np.isfinite(finder.truth)]).max(initial=0.0)
     return Match(value, int(covered.sum()), float(worst / (largest or 1)), bool(ends_early))
 
@@ -186,6 +188,8 @@ def wholes(tiles: Sequence[Tile], shape: tuple[int, ...]) -> Iterator[Array]:
             continue
         if whole.size == math.prod(shape):
             yield whole.reshape(shape)
+            if whole.ndim > 1 and whole.shape != shape == whole.swapaxes(-1, -2).shape:
+                yield whole.swapaxes(-1, -2)
         # A column is no padded row.
         elif (
             whole.ndim == len(shape)

@@ -39,6 +39,7 @@ class Probed:
         for site in self.sites:
             if any(at > site.position or at in self._running for at in site.operands):
                 self._running.add(site.position)
+        self._scopes = _scopes(self.sites)
 
     @property
     def variables(self) -> set[str]:
@@ -80,10 +81,23 @@ class Probed:
         return self._experiment.run(taking()), tiles
 
     def _read(self, site: Site, tiles: Sequence[Tile], run: Run) -> Reading:
-        reading = Pairing(self.golden).read(site, tiles, is_running=site.position in self._running)
+        is_running, scope = site.position in self._running, self._scopes.get(site.position, 0)
+        reading = Pairing(self.golden).read(site, tiles, is_running=is_running, scope=scope)
         # An output must be the golden's output, and not just any of its values.
         for path, output in arrays_of(run.output).items() if site.role is Role.RESULT and tiles else ():
             is_it = np.array_equal(output.ravel(), tiles[-1].values.ravel(), equal_nan=True)
             if is_it and path in self.golden.outputs and (own := compared(site, tiles[-1:], self.golden.outputs[path])):
                 return replace(own, since=reading.since or (2, site.position)) if own.since else own
         return reading
+
+
+def _scopes(sites: Sequence[Site]) -> dict[int, int]:
+    """For each op, the scope of the outermost variable that it flows into."""
+    scopes: dict[int, int] = {}
+    for scope, position in sorted((site.scope, site.position) for site in sites if site.scope is not None):
+        pending = [position]
+        while pending:
+            if (at := pending.pop()) not in scopes:
+                scopes[at] = scope
+                pending += sites[at].operands
+    return scopes

@@ -33,6 +33,10 @@ class Reading:
     """False if the reference may only lack this value, as it lacks a partial sum."""
     is_partial: bool = False
     """Whether it has right values, but not all of them."""
+    is_scaled: bool = False
+    """Whether it is a multiple of a right value, which a later factor could still make right."""
+    has_holes: bool = False
+    """Whether it is NaN or infinite where the reference is not. `error` leaves those elements out."""
     ends_early: bool = False
     """Whether what it lacks is what more passes of its loop would bring."""
 
@@ -69,12 +73,25 @@ class Search:
             self.is_confirmed = self._read(rest)
         return self
 
+    def read_all(self) -> "Search":
+        """Where checkpoints cost nothing, those that cannot matter are still worth showing."""
+        if rest := self.sites.keys() - self.readings.keys():
+            self._read(rest)
+        return self
+
     @property
     def wrong(self) -> list[int]:
         """The ops whose difference reaches the results, the first wrong one first."""
         live = self._live()
         sinces = {at: each.since for at, each in self.readings.items() if each.since is not None and at in live}
-        return sorted(sinces, key=lambda at: (sinces[at], at))
+        wrong = sorted(sinces, key=lambda at: (sinces[at], at))
+        # A factor that enters an exponential or the like was not put off until later: it is the fault.
+        while wrong and len(operands := self.sites[wrong[0]].operands) == 1:
+            (operand,) = operands
+            if operand >= wrong[0] or operand not in sinces or not self.readings[operand].is_scaled:
+                break
+            wrong = [operand, *(at for at in wrong if at != operand)]
+        return wrong
 
     @property
     def healed(self) -> list[int]:

@@ -25,7 +25,8 @@ def suspects_of(search: Search) -> list[SourceLine]:
     if not wrong:
         return unseen
     first = sites[wrong[0]]
-    later = [sites[at].line for at in wrong[1:] if not search.readings[wrong[0]].is_certain]
+    made = [at for at in wrong[1:] if sites[at].role is not Role.INPUT]
+    later = [sites[at].line for at in made if not search.readings[wrong[0]].is_certain]
     starts = [sites[at].line for at in wrong[1:] if not set(search.feeding([at])) & set(wrong)]
     placing = first.related[:1] if first.role is not Role.COMPUTES else ()
     hidden = [sites[at].line for at in first.operands if sites[at].line in unseen]
@@ -62,7 +63,7 @@ def _sentences(search: Search) -> Iterator[str]:
         if late := [at for at in before if at in wrong and readings[at].is_certain]:
             yield f"It also reads {named(late)}, which goes wrong only afterwards."
     if healed := [at for at in search.healed if readings[at].is_certain]:
-        yield f"{named(healed)} also differs from {search.subject.reference}, but that heals or is masked later."
+        yield f"{named(healed)} differs from {search.subject.reference}, but the values made from it are right."
     if intrusive := search.with_state(State.INTRUSIVE):
         yield (
             f"A checkpoint on {named(intrusive)} changes the result, so that value could not be seen. "
@@ -86,6 +87,6 @@ def _checkpoints(search: Search) -> Iterator[Checkpoint]:
             position=at,
             run=search.run_of[at],
             state=state.value,
-            error=reading.error,
+            error=None if reading.has_holes else reading.error,
             reference=reading.reference,
         )
