@@ -80,7 +80,11 @@ class Pairing:
                     return replace(own, state=State.UNPAIRED, evidence=evidence, is_certain=False)
                 if site.role is Role.COMPUTES and site.leaves_loop and not how and _has_passes(tiles):
                     return Reading(State.WRONG, plain, match.error, match.value.words, _NOT_CARRIED, is_certain=False)
-                return _matched(site, match, how)
+                reading = _matched(site, match, how)
+                # The golden may make its value piece by piece, and each piece vouches for what it was made from.
+                if reading.is_partial and site.role is not Role.PICKS:
+                    return replace(reading, is_partial=not all(self._is_whole_value(x, values) for x in arrays))
+                return reading
         # A golden may have loops too.
         if (
             all(self._best([tile.values], values, any_share=True) for tile in tiles)
