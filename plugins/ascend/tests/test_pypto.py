@@ -230,6 +230,7 @@ def test_what_only_the_interpreter_cannot_run_is_no_alarm(run, new):
     ("kernel", "old", "new"),
     [
         ("column_sums", "y = pypto.full([1, WIDTH], 0.0,", "y = pypto.tensor([1, WIDTH],"),
+        ("flash_attention", "acc * fade +", "acc +"),
         ("second/expert_sum", "[b * ROWS, e]", "[0, e]"),
         ("second/paged_sum", "(length - p * PAGE).min", "length.min"),
         ("second/paged_sum", "run * 0.5", "run * 0.7"),

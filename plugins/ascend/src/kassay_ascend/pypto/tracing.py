@@ -52,6 +52,8 @@ class _Variable:
 
     loops: tuple[Key, ...]
     argument: str = ""
+    is_blank: bool = True
+    """Whether no op made it. It is then first met in a loop, and is taken to come from just outside that."""
     writes: list[tuple[Key, tuple[Key, ...]]] = field(default_factory=list)
     reads: list[tuple[Key, tuple[Key, ...]]] = field(default_factory=list)
 
@@ -152,6 +154,7 @@ class Tracer:
                     each for each in _tensors([result]) if not any(each is x for x in given)
                 ):
                     self._make((*key, number), Role.PICKS if name in _PICKING else Role.COMPUTES, given, tensor, tensor)
+                    self._variable(tensor).is_blank = False
                 return result
             finally:
                 self._is_inside = False
@@ -162,7 +165,7 @@ class Tracer:
         variable = self._variable(target)
         if not variable.argument:
             self._make((*key, 0), Role.COPIES, given if is_copy else [target, *given], target, *given[: int(is_copy)])
-            self._nodes[(*key, 0)].scope = len(variable.loops)
+            self._nodes[(*key, 0)].scope = max(len(variable.loops) - variable.is_blank, 0)
             return
         result = (Role.RESULT, variable.argument)
         earlier = self._nodes.pop(result, None)  # It stands where its last store does.
