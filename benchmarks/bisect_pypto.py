@@ -1,6 +1,6 @@
 """Plant each fault in its PyPTO kernel, and count how often `kassay bisect` names its line first.
 
-python benchmarks/bisect_pypto.py [--no-edits] [-v] [WORD ...]
+python benchmarks/bisect_pypto.py [--no-edits] [--second] [-v] [WORD ...]
 
 With --no-edits the search has only the checkpoints, as on an NPU. The faults are model-labelled.
 """
@@ -20,10 +20,10 @@ from kassay.workflows.workers import ForkServer
 KERNELS = Path(__file__).parents[1] / "plugins/ascend/tests/pypto_kernels"
 
 
-def variants():
+def variants(folder):
     """The name, the text and the faulty line of each kernel as it is, and with each fault."""
-    for kernel, faults in json.loads((KERNELS / "faults.json").read_text()).items():
-        text = (KERNELS / f"{kernel}.py").read_text()
+    for kernel, faults in json.loads((folder / "faults.json").read_text()).items():
+        text = (folder / f"{kernel}.py").read_text()
         yield f"{kernel}: right", text, None
         for name, (old, new) in faults.items():
             assert text.count(old) == 1, (kernel, name)
@@ -34,13 +34,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("words", nargs="*")
     parser.add_argument("--no-edits", action="store_true")
+    parser.add_argument("--second", action="store_true", help="the kernels that were written after the search")
     parser.add_argument("-v", action="store_true", help="show each miss")
     options = parser.parse_args()
     if options.no_edits:
         locating._SECONDS = 0.0
     ranks, passes = [], []
     with ForkServer(SERVICE) as server, tempfile.TemporaryDirectory() as folder:
-        for name, text, line in variants():
+        for name, text, line in variants(KERNELS / "second" if options.second else KERNELS):
             if options.words and not any(word in name for word in options.words):
                 continue
             (path := Path(folder, f"op_{len(ranks) + len(passes)}.py")).write_text(text)

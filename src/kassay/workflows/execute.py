@@ -9,7 +9,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import psutil
@@ -85,13 +85,17 @@ def summarise(name: str, journal: Journal, end: int | Finding, *, strict: bool =
     elif not (record.launches or explained):
         message = "No Triton kernel was launched on the engine, so there was nothing to check."
         findings.append(Finding(kind="no-kernel", verdict=Verdict.UNCHECKED, message=message))
+    platform = Platform(executed_on="cpu-engine", device="cpu", target=journal.target.name)
+    not_checked: tuple[str, ...] = _NOT_CHECKED
+    for language in record.languages:
+        platform, not_checked = language(interpreted=True).platform(), (_NOT_CHECKED[0], *language.not_checked)
     return Execution(
         operator=name,
-        platform=Platform(executed_on="cpu-engine", device="cpu", target=journal.target.name, versions=versions()),
+        platform=replace(platform, versions={**versions(), **platform.versions}),
         seed=0,
         findings=tuple(sorted(findings, key=lambda finding: -finding.verdict.gravity)),
         code_hash=hashlib.sha256(repr(sorted(record.kernels)).encode()).hexdigest(),
-        not_checked=_NOT_CHECKED,
+        not_checked=not_checked,
         strict=strict,
         launches=record.launches,
         status=None if isinstance(end, Finding) else end,

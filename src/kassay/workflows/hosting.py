@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import NoReturn
 
+from kassay.devices.languages import Language, adopting
 from kassay.engine import running
 from kassay.engine.session import EngineOptions, Session
 from kassay.pretend import gpu
@@ -33,6 +34,7 @@ class Host:
     def __init__(self, journal: Journal, session: Session) -> None:
         self._journal, self._session = journal, session
         self._reported_findings = self._reported_launches = 0
+        self.languages: list[Language] = []
         session.findings = _Reported(self.report)
 
     def report(self) -> None:
@@ -41,7 +43,9 @@ class Host:
         launches = session.launches - self._reported_launches
         self.skip_reported()
         if findings or launches:
-            self._journal.write(Record(findings=findings, launches=launches, kernels=frozenset(session.kernels)))
+            used = frozenset(type(each) for each in self.languages if each.launches)
+            kernels = frozenset(session.kernels)
+            self._journal.write(Record(findings=findings, launches=launches, kernels=kernels, languages=used))
 
     def skip_reported(self) -> None:
         self._reported_findings, self._reported_launches = len(self._session.findings), self._session.launches
@@ -62,7 +66,8 @@ def hosting(journal: Journal) -> Iterator[Host]:
         host = Host(journal, session)
         HOSTS.append(host)
         try:
-            yield host
+            with adopting(host.languages, interpreted=True, session=session):
+                yield host
         finally:
             HOSTS.remove(host)
             host.report()

@@ -41,7 +41,7 @@ class _AfterImport:
         self._importing = False
 
     def find_spec(self, name: str, path: Sequence[str] | None = None, target: object = None) -> ModuleSpec | None:
-        if name.startswith("torch_") and path is None and not self._importing:
+        if (name.startswith("torch_") or name in self._journal.languages) and path is None and not self._importing:
             importlib.import_module("torch")  # The pretence may stand in for a vendor's extension of torch.
             return next(
                 filter(None, (finder.find_spec(name, None) for finder in sys.meta_path if finder is not self)), None

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from kassay.results import Finding
 from kassay.targets import Target, find_target
@@ -25,22 +26,28 @@ class Record:
     launches: int = 0
     kernels: frozenset[str] = frozenset()
     """The hashes of their code."""
+    languages: frozenset[Any] = frozenset()
+    """The class of each plug-in's language that launched a kernel."""
 
 
 @dataclass(frozen=True)
 class Journal:
     folder: Path
     target: Target
+    languages: tuple[str, ...] = ()
+    """The modules of plug-ins' languages. The pretence must start before one of them imports torch."""
 
     @staticmethod
     def inherited() -> "Journal | None":
         """The journal of the program that this process belongs to, if it belongs to one."""
-        target, _, folder = os.environ.get(_VARIABLE, "").partition(":")
-        return Journal(Path(folder), find_target(target)) if folder and Path(folder).is_dir() else None
+        names, _, folder = os.environ.get(_VARIABLE, "").partition(":")
+        target, *languages = names.split(",")
+        is_open = folder and Path(folder).is_dir()
+        return Journal(Path(folder), find_target(target), tuple(languages)) if is_open else None
 
     def environment(self) -> dict[str, str]:
         search_path = os.pathsep.join(filter(None, (str(STARTUP), os.environ.get("PYTHONPATH"))))
-        return {_VARIABLE: f"{self.target.name}:{self.folder}", "PYTHONPATH": search_path}
+        return {_VARIABLE: f"{','.join((self.target.name, *self.languages))}:{self.folder}", "PYTHONPATH": search_path}
 
     def stacks(self, process: int) -> Path:
         """Where a process writes its stack when it crashes, or is asked where it is stuck."""
@@ -63,6 +70,7 @@ class Journal:
             findings=tuple(causes.values()),
             launches=sum(record.launches for record in records),
             kernels=frozenset().union(*(record.kernels for record in records)),
+            languages=frozenset().union(*(record.languages for record in records)),
         )
 
 
@@ -88,5 +96,7 @@ def outside_the_program() -> Iterator[None]:
 
 @contextmanager
 def new_journal(target: Target) -> Iterator[Journal]:
+    from importlib.metadata import entry_points  # The processes that join have no need of it.
+
     with tempfile.TemporaryDirectory(prefix="kassay-", ignore_cleanup_errors=True) as folder:
-        yield Journal(Path(folder), target)
+        yield Journal(Path(folder), target, tuple(entry_points(group="kassay.languages").names))
