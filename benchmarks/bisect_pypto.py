@@ -12,10 +12,10 @@ import time
 from pathlib import Path
 
 from kassay.render.bisect import render_bisection
-from kassay.workflows import locating
-from kassay.workflows.bisect import SERVICE, bisect_file
-from kassay.workflows.options import CheckOptions
-from kassay.workflows.workers import ForkServer
+from kassay.workflows.bisect.stages import SERVICE, bisect_file
+from kassay.workflows.check import locating
+from kassay.workflows.check.options import CheckOptions
+from kassay.workflows.processes.workers import ForkServer
 
 KERNELS = Path(__file__).parents[1] / "plugins/ascend/tests/pypto_kernels"
 

@@ -22,9 +22,9 @@ from kassay.judge.inputs import make_inputs
 from kassay.numerics.formats import FloatFormat
 from kassay.operators.operator_file import load_operator_file
 from kassay.render.bisect import render_bisection
-from kassay.workflows.bisect import SERVICE, bisect_file
-from kassay.workflows.options import CheckOptions
-from kassay.workflows.workers import ForkServer
+from kassay.workflows.bisect.stages import SERVICE, bisect_file
+from kassay.workflows.check.options import CheckOptions
+from kassay.workflows.processes.workers import ForkServer
 from operator_api import RuntimeContext
 
 ROOT = Path(__file__).parents[1]

@@ -6,10 +6,10 @@ import tempfile
 import time
 from pathlib import Path
 
-from kassay.workflows.check import check_file
-from kassay.workflows.isolated import SERVICE
-from kassay.workflows.options import CheckOptions
-from kassay.workflows.workers import ForkServer
+from kassay.workflows.check.isolated import SERVICE
+from kassay.workflows.check.options import CheckOptions
+from kassay.workflows.check.stages import check_file
+from kassay.workflows.processes.workers import ForkServer
 
 FAULTS = Path(__file__).resolve().parents[1] / "tests" / "cases" / "faults"
 

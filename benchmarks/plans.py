@@ -7,7 +7,7 @@ from itertools import product
 from pathlib import Path
 
 from kassay.plans import Plan, check_plan
-from kassay.workflows.plan_service import preload
+from kassay.workflows.plan.service import preload
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "plans" / "attention.py"
 

@@ -16,11 +16,11 @@ from kassay.devices.base import Device, open_device
 from kassay.judge.tampering import TorchFunctions
 from kassay.operators.operator_file import load_operator_file
 from kassay.targets import DEFAULT_TARGET
-from kassay.workflows.equiv import Comparison, Equivalence
-from kassay.workflows.equiv_payloads import PayloadComparison, PayloadRunner
-from kassay.workflows.equiv_service import Service
-from kassay.workflows.local import LocalExaminer
-from kassay.workflows.options import CheckOptions
+from kassay.workflows.check.local import LocalExaminer
+from kassay.workflows.check.options import CheckOptions
+from kassay.workflows.equiv.payloads import PayloadComparison, PayloadRunner
+from kassay.workflows.equiv.service import Service
+from kassay.workflows.equiv.stages import Comparison, Equivalence
 
 HEADER = """
 import torch

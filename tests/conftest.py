@@ -3,10 +3,10 @@ import textwrap
 
 import pytest
 
-from kassay.workflows.check import check_file
-from kassay.workflows.isolated import SERVICE
-from kassay.workflows.options import CheckOptions
-from kassay.workflows.workers import ForkServer
+from kassay.workflows.check.isolated import SERVICE
+from kassay.workflows.check.options import CheckOptions
+from kassay.workflows.check.stages import check_file
+from kassay.workflows.processes.workers import ForkServer
 
 # A shell's background job ignores Ctrl-C, and the tests that send one would never end.
 signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -9,10 +9,10 @@ import pytest
 
 from kassay.render.terminal import render
 from kassay.results import Verdict
-from kassay.workflows.check import check_file
-from kassay.workflows.isolated import SERVICE
-from kassay.workflows.options import CheckOptions
-from kassay.workflows.workers import ForkServer
+from kassay.workflows.check.isolated import SERVICE
+from kassay.workflows.check.options import CheckOptions
+from kassay.workflows.check.stages import check_file
+from kassay.workflows.processes.workers import ForkServer
 
 FILES = sorted((Path(__file__).parent / "cases/libraries").glob("*.py"))
 TRIAL = Path(__file__).parents[1] / "benchmarks/libraries/trial.py"

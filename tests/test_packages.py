@@ -86,7 +86,7 @@ def test_a_git_url_installs_both_and_is_offered_for_the_extras(repository, tmp_p
     url = f"git+{repository.as_uri()}"
     install(tmp_path, url, f"{url}#subdirectory=plugins/ascend")
     check_an_example(tmp_path)
-    asking = "from kassay.workflows.installing import install_command; print(install_command('ray'))"
+    asking = "from kassay.workflows.doctor.installing import install_command; print(install_command('ray'))"
     command = shlex.split(run(tmp_path / "env/bin/python", "-c", asking, cwd=tmp_path))
     assert command[-1].startswith("kassay[ray] @ git+file:")
     run(*command, *OFFLINE, "--dry-run", "--ignore-installed", cwd=tmp_path)

@@ -19,10 +19,10 @@ from kassay.locate.source import start_of
 from kassay.render.terminal import render
 from kassay.results import SourceLine
 from kassay.targets import DEFAULT_TARGET
-from kassay.workflows.check import Check
-from kassay.workflows.contracted import load_operator
-from kassay.workflows.local import LocalExaminer
-from kassay.workflows.options import CheckOptions
+from kassay.workflows.check.contracted import load_operator
+from kassay.workflows.check.local import LocalExaminer
+from kassay.workflows.check.options import CheckOptions
+from kassay.workflows.check.stages import Check
 
 SETTINGS = ("CONTRACT =", "BLOCK", "CHUNK")
 

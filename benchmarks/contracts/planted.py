@@ -7,7 +7,7 @@ nothing, and so must get no diagnosis.
 
 from pathlib import Path
 
-from kassay.workflows.starting import source_of
+from kassay.workflows.new import source_of
 
 RESCALE, SUM = "acc * rescale[:, None] +", "total * rescale +"
 DIVIDE = "acc / tl.where(total == 0, 1.0, total)[:, None]"

@@ -18,11 +18,11 @@ from kassay.judge.tampering import TorchFunctions
 from kassay.render.terminal import render
 from kassay.results import Verdict
 from kassay.targets import DEFAULT_TARGET
-from kassay.workflows.check import Check
-from kassay.workflows.contracted import load_operator
-from kassay.workflows.local import LocalExaminer
-from kassay.workflows.options import CheckOptions
-from kassay.workflows.starting import starters
+from kassay.workflows.check.contracted import load_operator
+from kassay.workflows.check.local import LocalExaminer
+from kassay.workflows.check.options import CheckOptions
+from kassay.workflows.check.stages import Check
+from kassay.workflows.new import starters
 
 
 class WithoutLines(LocalExaminer):

@@ -5,7 +5,7 @@ import os
 from entries import entries_of
 
 import kassay
-from kassay.workflows import file_service
+from kassay.workflows.check import service as file_service
 
 Service = file_service.Service
 

@@ -17,9 +17,9 @@ import kassay
 from kassay.errors import UsageError
 from kassay.render.terminal import render
 from kassay.results import Result, Verdict
-from kassay.workflows.check import check_file
-from kassay.workflows.options import CheckOptions
-from kassay.workflows.workers import ForkServer
+from kassay.workflows.check.options import CheckOptions
+from kassay.workflows.check.stages import check_file
+from kassay.workflows.processes.workers import ForkServer
 
 HERE = Path(__file__).resolve().parent
 LIBRARIES = ("liger", "fla", "gems")

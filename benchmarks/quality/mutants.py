@@ -15,7 +15,7 @@ from mistakes import MISTAKES
 from mutation import Edit, edits_of
 
 from kassay.errors import WorkerLost
-from kassay.workflows.workers import ForkServer, Worker
+from kassay.workflows.processes.workers import ForkServer, Worker
 
 HERE = Path(__file__).resolve().parent
 DEFAULT_CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kassay-quality"

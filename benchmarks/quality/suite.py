@@ -15,10 +15,10 @@ from mutants import DEFAULT_CACHE, Mutant, mutants_of
 from scores import Score, print_misses, print_summary
 
 from kassay.results import Result, Verdict
-from kassay.workflows.check import check_file
-from kassay.workflows.isolated import SERVICE
-from kassay.workflows.options import CheckOptions
-from kassay.workflows.workers import ForkServer
+from kassay.workflows.check.isolated import SERVICE
+from kassay.workflows.check.options import CheckOptions
+from kassay.workflows.check.stages import check_file
+from kassay.workflows.processes.workers import ForkServer
 
 KERNELS = Path(__file__).resolve().parent / "kernels"
 PARTS = ("tuning", "held_out")

@@ -16,9 +16,9 @@ from pathlib import Path
 
 from kassay.timing.figures import Reading, Side
 from kassay.timing.protocol import TimingOptions
-from kassay.workflows.bench import SERVICE, bench_file
-from kassay.workflows.options import CheckOptions
-from kassay.workflows.workers import ForkServer
+from kassay.workflows.bench.stages import SERVICE, bench_file
+from kassay.workflows.check.options import CheckOptions
+from kassay.workflows.processes.workers import ForkServer
 
 OPERATOR = """
 import torch

@@ -21,9 +21,9 @@ from kassay.render.terminal import render
 from kassay.results import Result
 from kassay.targets import DEFAULT_TARGET, find_target
 from kassay.tracing.modes import untraced
-from kassay.workflows.check import Check
-from kassay.workflows.local import LocalExaminer
-from kassay.workflows.options import CheckOptions
+from kassay.workflows.check.local import LocalExaminer
+from kassay.workflows.check.options import CheckOptions
+from kassay.workflows.check.stages import Check
 from operator_api import InputBundle, OperatorCase
 
 

@@ -21,11 +21,11 @@ from kassay.render.excerpts import with_sources
 from kassay.render.tables import case_name, plain
 from kassay.render.terminal import render
 from kassay.results import Verdict
-from kassay.workflows.check import check_file
-from kassay.workflows.isolated import SERVICE, IsolatedExaminer
-from kassay.workflows.journal import outside_the_program
-from kassay.workflows.options import CheckOptions
-from kassay.workflows.workers import ForkServer
+from kassay.workflows.check.isolated import SERVICE, IsolatedExaminer
+from kassay.workflows.check.options import CheckOptions
+from kassay.workflows.check.stages import check_file
+from kassay.workflows.execute.journal import outside_the_program
+from kassay.workflows.processes.workers import ForkServer
 
 _SETTINGS = ("device", "target", "seed", "timeout", "strict")
 _SIGNS = re.compile(rb"\b(make_cases|custom_op|build_plan)\b")

@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
-    from kassay.workflows.execute import Execution
-    from kassay.workflows.journal import Journal
+    from kassay.workflows.execute.journal import Journal
+    from kassay.workflows.execute.stages import Execution
 
-_HOSTING = "kassay.workflows.hosting"
+_HOSTING = "kassay.workflows.execute.hosting"
 _JOURNAL: "pytest.StashKey[Journal]" = pytest.StashKey()
 _EXECUTION: "pytest.StashKey[Execution]" = pytest.StashKey()
 
@@ -59,7 +59,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
         return
     from kassay.errors import UsageError
     from kassay.targets import DEFAULT_TARGET, find_target
-    from kassay.workflows.journal import Journal, new_journal
+    from kassay.workflows.execute.journal import Journal, new_journal
 
     if Journal.inherited() is not None:  # A worker of pytest-xdist, or pytest under `kassay exec`.
         importlib.import_module("torch")
@@ -112,7 +112,7 @@ def pytest_runtest_makereport() -> Generator[None, pytest.TestReport, pytest.Tes
 def pytest_sessionfinish(session: pytest.Session) -> None:
     if (journal := session.config.stash.get(_JOURNAL, None)) is None or session.config.option.collectonly:
         return
-    from kassay.workflows.execute import summarise
+    from kassay.workflows.execute.stages import summarise
 
     _host().report()
     execution = session.config.stash[_EXECUTION] = summarise("pytest", journal, int(session.exitstatus))

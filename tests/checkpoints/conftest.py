@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from kassay.workflows.bisect import SERVICE, bisect_file
-from kassay.workflows.options import CheckOptions
-from kassay.workflows.workers import ForkServer
+from kassay.workflows.bisect.stages import SERVICE, bisect_file
+from kassay.workflows.check.options import CheckOptions
+from kassay.workflows.processes.workers import ForkServer
 
 DEVICE = Path(__file__).parents[1] / "cases" / "faulty_device"
 

@@ -2,8 +2,8 @@ from typer.testing import CliRunner
 
 from kassay.cases.support import Status
 from kassay.cli import app
-from kassay.workflows import doctor
-from kassay.workflows.installing import requirement
+from kassay.workflows.doctor import stages as doctor
+from kassay.workflows.doctor.installing import requirement
 
 
 def test_the_engine_passes_its_self_test():

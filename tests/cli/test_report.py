@@ -15,7 +15,7 @@ from kassay.cli.outputs import Outputs
 from kassay.errors import UsageError
 from kassay.render.json_file import as_json
 from kassay.results import Result
-from kassay.workflows.reopening import reopen
+from kassay.workflows.saved.reopening import reopen
 
 ROOT = Path(__file__).parents[2]
 SAVED = ROOT / "tests/cases/saved"

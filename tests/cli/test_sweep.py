@@ -131,10 +131,10 @@ def test_two_ray_nodes_survive_the_loss_of_a_worker(folder):
 
 
 def test_a_node_without_the_files_judges_copies(tmp_path, folder):
-    from kassay.workflows.options import CheckOptions
-    from kassay.workflows.sweeping import cluster
-    from kassay.workflows.sweeping.finding import Item
-    from kassay.workflows.sweeping.judging import Terms
+    from kassay.workflows.check.options import CheckOptions
+    from kassay.workflows.sweep import cluster
+    from kassay.workflows.sweep.finding import Item
+    from kassay.workflows.sweep.judging import Terms
 
     file = tmp_path / "elsewhere" / "op.py"
     files = {file: OPERATOR.format("import beside").encode(), file.with_name("beside.py"): b"raise ValueError"}

@@ -16,8 +16,8 @@ from kassay.seats import Seat
 from kassay.targets import DEFAULT_TARGET
 from kassay.timing.figures import Metric
 from kassay.timing.protocol import TimingOptions
-from kassay.workflows.bench import bench_file
-from kassay.workflows.options import CheckOptions
+from kassay.workflows.bench.stages import bench_file
+from kassay.workflows.check.options import CheckOptions
 
 THIRD_OF_FOUR = Seat(rank=6, world_size=8, local_rank=2, local_size=4)
 ROOT = Path(__file__).parents[2]

@@ -17,9 +17,9 @@ from kassay.operators.model import Operator
 from kassay.pretend import gpu
 from kassay.results import Platform, SourceLine, Verdict
 from kassay.targets import DEFAULT_TARGET
-from kassay.workflows.check import Check
-from kassay.workflows.local import LocalExaminer
-from kassay.workflows.options import CheckOptions
+from kassay.workflows.check.local import LocalExaminer
+from kassay.workflows.check.options import CheckOptions
+from kassay.workflows.check.stages import Check
 from operator_api import OperatorCase
 
 

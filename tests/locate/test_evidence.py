@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from kassay.workflows.equiv import equiv_files
-from kassay.workflows.options import CheckOptions
+from kassay.workflows.check.options import CheckOptions
+from kassay.workflows.equiv.stages import equiv_files
 
 ROOT = Path(__file__).parents[2]
 TILED = """

@@ -10,8 +10,8 @@ import torch
 import kassay
 from kassay.render.terminal import render
 from kassay.results import Verdict
-from kassay.workflows.check import check_file
-from kassay.workflows.options import CheckOptions
+from kassay.workflows.check.options import CheckOptions
+from kassay.workflows.check.stages import check_file
 
 NORM = """
 import triton

@@ -8,7 +8,7 @@ from kassay.judge.heat import heat_map
 from kassay.render.excerpts import with_sources
 from kassay.results import CaseResult, Checkpoint, Edit, Finding, OpError, Platform, Remark, SourceLine, Tiling, Verdict
 from kassay.timing.statistics import summarise
-from kassay.workflows.reopening import reopen
+from kassay.workflows.saved.reopening import reopen
 
 SAVED = Path(__file__).parents[1] / "cases" / "saved"
 

@@ -12,8 +12,8 @@ from kassay.operators.model import Operator
 from kassay.targets import DEFAULT_TARGET
 from kassay.timing.counting import count
 from kassay.timing.figures import Work
-from kassay.workflows.local import LocalExaminer
-from kassay.workflows.options import CheckOptions, Request
+from kassay.workflows.check.local import LocalExaminer
+from kassay.workflows.check.options import CheckOptions, Request
 from operator_api import OperatorCase
 
 triton = pytest.importorskip("triton")

@@ -11,9 +11,9 @@ from kassay.render.bench import render_bench
 from kassay.results import Verdict
 from kassay.timing.figures import Metric, Reading, Side, Work
 from kassay.timing.protocol import TimingOptions
-from kassay.workflows.bench import SERVICE, bench_file
-from kassay.workflows.options import CheckOptions
-from kassay.workflows.workers import ForkServer
+from kassay.workflows.bench.stages import SERVICE, bench_file
+from kassay.workflows.check.options import CheckOptions
+from kassay.workflows.processes.workers import ForkServer
 
 CASES = Path(__file__).parents[1] / "cases"
 EXPECTED = json.loads((CASES / "harness" / "expected.json").read_text())

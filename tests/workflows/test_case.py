@@ -13,9 +13,9 @@ from typer.testing import CliRunner
 from kassay.cases.options import CaseMetric, CaseOptions, Mode
 from kassay.cli import app
 from kassay.render.case import render_runs
-from kassay.workflows.case import run_case
-from kassay.workflows.case_torch import SERVICE, TorchBackend
-from kassay.workflows.workers import ForkServer
+from kassay.workflows.case.stages import run_case
+from kassay.workflows.case.torch_backend import SERVICE, TorchBackend
+from kassay.workflows.processes.workers import ForkServer
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "isinf_maskedfill"
 SMALL = ((127, 129),)
@@ -266,5 +266,5 @@ def test_the_command_line(tmp_path, words, code, error):
 
 
 def test_the_command_itself_needs_no_torch():
-    code = "import sys, kassay.workflows.case, kassay.plugin.cases; sys.exit('torch' in sys.modules)"
+    code = "import sys, kassay.workflows.case.stages, kassay.plugin.cases; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -8,8 +8,8 @@ from kassay.errors import UsageError
 from kassay.render.changes import render_changes
 from kassay.timing.changes import Trend
 from kassay.timing.figures import Metric
-from kassay.workflows.compare import compare_results
-from kassay.workflows.saved import read_result
+from kassay.workflows.saved.compare import compare_results
+from kassay.workflows.saved.reading import read_result
 
 
 def saved(times=(100, 200), *, spread=0.01, verdicts=(), cache="cold", traffic=None, **changes):

@@ -3,10 +3,10 @@ import pytest
 from kassay.errors import UsageError
 from kassay.results import Verdict
 from kassay.timing.protocol import TimingOptions
-from kassay.workflows.bench import bench_file
-from kassay.workflows.equiv import equiv_files
-from kassay.workflows.options import CheckOptions
-from kassay.workflows.starting import source_of, starters
+from kassay.workflows.bench.stages import bench_file
+from kassay.workflows.check.options import CheckOptions
+from kassay.workflows.equiv.stages import equiv_files
+from kassay.workflows.new import source_of, starters
 
 IMPORTS = "import torch\nfrom kassay import contracts\nfrom operator_api import *\n"
 SOFTMAX = "CONTRACT = 'softmax'\ndef custom_op(x):\n    return x.float().softmax(1).to(x.dtype)\n"

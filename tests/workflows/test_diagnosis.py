@@ -3,7 +3,7 @@
 import pytest
 
 from kassay.results import Verdict
-from kassay.workflows.starting import source_of
+from kassay.workflows.new import source_of
 
 CHUNKED = """
 import torch

@@ -3,9 +3,9 @@
 import pytest
 
 from kassay.errors import UsageError
-from kassay.workflows.equiv import SERVICE, equiv_files
-from kassay.workflows.options import CheckOptions
-from kassay.workflows.workers import ForkServer
+from kassay.workflows.check.options import CheckOptions
+from kassay.workflows.equiv.stages import SERVICE, equiv_files
+from kassay.workflows.processes.workers import ForkServer
 
 FILE = """\
 import torch, triton, triton.language as tl

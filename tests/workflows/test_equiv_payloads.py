@@ -17,12 +17,12 @@ from kassay.numerics.fpsan.releases import default_release
 from kassay.operators.operator_file import load_operator_file
 from kassay.results import Platform
 from kassay.targets import DEFAULT_TARGET
-from kassay.workflows.equiv import SERVICE
-from kassay.workflows.equiv_payloads import PayloadComparison, PayloadRunner, equiv_on_payloads
-from kassay.workflows.equiv_service import Service
-from kassay.workflows.local import LocalExaminer
-from kassay.workflows.options import CheckOptions
-from kassay.workflows.workers import ForkServer
+from kassay.workflows.check.local import LocalExaminer
+from kassay.workflows.check.options import CheckOptions
+from kassay.workflows.equiv.payloads import PayloadComparison, PayloadRunner, equiv_on_payloads
+from kassay.workflows.equiv.service import Service
+from kassay.workflows.equiv.stages import SERVICE
+from kassay.workflows.processes.workers import ForkServer
 
 FILE = """\
 import torch, triton, triton.language as tl

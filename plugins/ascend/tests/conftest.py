@@ -9,9 +9,9 @@ import pytest
 import kassay_ascend
 from kassay.cases.options import CaseOptions, Mode
 from kassay.render.case import render_runs
-from kassay.workflows.case import run_case
-from kassay.workflows.case_torch import SERVICE
-from kassay.workflows.workers import ForkServer
+from kassay.workflows.case.stages import run_case
+from kassay.workflows.case.torch_backend import SERVICE
+from kassay.workflows.processes.workers import ForkServer
 
 HERE = Path(__file__).parent
 SELF_TEST = Path(kassay_ascend.__file__).with_name("self_test")

@@ -14,10 +14,10 @@ import torch
 from kassay.plugin.devices import Seat, Team, UsageError
 from kassay.results import Verdict
 from kassay.targets import DEFAULT_TARGET
-from kassay.workflows.check import check_file
-from kassay.workflows.isolated import SERVICE
-from kassay.workflows.options import CheckOptions
-from kassay.workflows.workers import ForkServer
+from kassay.workflows.check.isolated import SERVICE
+from kassay.workflows.check.options import CheckOptions
+from kassay.workflows.check.stages import check_file
+from kassay.workflows.processes.workers import ForkServer
 from kassay_ascend.device import Npu
 from operator_api import ShmemConfig, ShmemEngine
 

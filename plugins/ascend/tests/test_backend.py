@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from kassay.cases.options import CaseMetric, Mode
-from kassay.workflows.doctor import try_backend
+from kassay.workflows.doctor.stages import try_backend
 from kassay_ascend import cann
 
 MOCK = Path(__file__).with_name("mock")

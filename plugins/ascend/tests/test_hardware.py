@@ -2,7 +2,7 @@ from importlib.metadata import entry_points
 
 import pytest
 
-from kassay.workflows.doctor import try_backend
+from kassay.workflows.doctor.stages import try_backend
 from kassay_ascend import cann
 
 pytestmark = [pytest.mark.hardware, pytest.mark.skipif(not cann.has_driver(), reason="it needs an Ascend NPU")]

@@ -14,10 +14,10 @@ import kassay
 from kassay.pretend import gpu
 from kassay.results import Verdict
 from kassay.targets import find_target
-from kassay.workflows.check import check_file
-from kassay.workflows.isolated import SERVICE
-from kassay.workflows.options import CheckOptions
-from kassay.workflows.workers import ForkServer
+from kassay.workflows.check.isolated import SERVICE
+from kassay.workflows.check.options import CheckOptions
+from kassay.workflows.check.stages import check_file
+from kassay.workflows.processes.workers import ForkServer
 from kassay_ascend.device import Npu
 
 pytestmark = pytest.mark.host

@@ -11,11 +11,11 @@ from pathlib import Path
 import pytest
 
 from kassay.errors import UsageError
-from kassay.workflows import locating
-from kassay.workflows.bisect import SERVICE, bisect_file
-from kassay.workflows.check import check_file
-from kassay.workflows.options import CheckOptions
-from kassay.workflows.workers import ForkServer
+from kassay.workflows.bisect.stages import SERVICE, bisect_file
+from kassay.workflows.check import locating
+from kassay.workflows.check.options import CheckOptions
+from kassay.workflows.check.stages import check_file
+from kassay.workflows.processes.workers import ForkServer
 
 pytestmark = pytest.mark.skipif(
     importlib.util.find_spec("pypto") is None or shutil.which("g++") is None, reason="needs the extra pypto, and g++"

@@ -16,7 +16,7 @@ from kassay.render.csv_file import write_csv
 from kassay.render.progress import showing_progress
 from kassay.timing.figures import BenchResult
 from kassay.timing.protocol import TimingOptions
-from kassay.workflows.bench import SERVICE, bench_file
+from kassay.workflows.bench.stages import SERVICE, bench_file
 
 _TIMING = TimingOptions()
 

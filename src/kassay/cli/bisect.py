@@ -11,7 +11,7 @@ from kassay.cli.check_flags import CheckFlags, make_folder, with_check_flags
 from kassay.cli.outputs import Outputs
 from kassay.render.bisect import render_bisection
 from kassay.render.progress import showing_progress
-from kassay.workflows.bisect import bisect_file
+from kassay.workflows.bisect.stages import bisect_file
 
 
 @with_check_flags("answer", "num_cards", "workloads", "max_elements")

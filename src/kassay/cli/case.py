@@ -57,7 +57,7 @@ def case(
     """
     # They load NumPy and pydantic, which no other command should wait for.
     from kassay.render.case import render_runs
-    from kassay.workflows.case import run_case
+    from kassay.workflows.case.stages import run_case
 
     options = CaseOptions(
         case=case,

@@ -10,8 +10,8 @@ from kassay.cli.outputs import Outputs
 from kassay.cli.ranks import leading
 from kassay.render.progress import showing_progress
 from kassay.render.terminal import render
-from kassay.workflows.check import check_file
-from kassay.workflows.isolated import SERVICE
+from kassay.workflows.check.isolated import SERVICE
+from kassay.workflows.check.stages import check_file
 
 
 @with_check_flags()

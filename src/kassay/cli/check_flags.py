@@ -13,8 +13,8 @@ from kassay.cli import flags
 from kassay.cli.ranks import NumCards, count_ranks
 from kassay.errors import UsageError
 from kassay.judge.cases import Variation
-from kassay.workflows.options import CheckOptions
-from kassay.workflows.torchrun import Job
+from kassay.workflows.check.options import CheckOptions
+from kassay.workflows.processes.torchrun import Job
 
 Command = Callable[..., None]
 Subject = Annotated[

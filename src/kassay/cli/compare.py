@@ -27,8 +27,8 @@ def compare(
     Exit codes: 0 nothing, 2 invalid file or options, 3 something cannot be compared, 5 worse or still failing.
     """
     # They load pydantic, which no other command should wait for.
-    from kassay.workflows.compare import compare_results
-    from kassay.workflows.saved import read_result
+    from kassay.workflows.saved.compare import compare_results
+    from kassay.workflows.saved.reading import read_result
 
     reserve({"--json": json}, [before, after], "a result that is being compared")
     if not 0 <= threshold < math.inf:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from kassay.workflows.versions import versions
+from kassay.workflows.check.versions import versions
 
 
 def doctor(
@@ -16,7 +16,7 @@ def doctor(
 
     It says how to get what is missing, and exits 4 if something that is present fails.
     """
-    from kassay.workflows.doctor import diagnose  # It loads NumPy, which no other command should wait for.
+    from kassay.workflows.doctor.stages import diagnose  # It loads NumPy, which no other command should wait for.
 
     print(", ".join(f"{name} {version}" for name, version in versions().items()))
     code = 0

@@ -11,7 +11,7 @@ from kassay.cli.outputs import Outputs
 from kassay.errors import UsageError
 from kassay.render.progress import showing_progress
 from kassay.render.terminal import render
-from kassay.workflows.options import CheckOptions
+from kassay.workflows.check.options import CheckOptions
 
 _DEFAULTS = CheckOptions()
 
@@ -35,8 +35,11 @@ def equiv(
 
     Exit codes: 0 same, 2 invalid file or options, 3 undecided, 4 error, 5 different or unsafe.
     """
-    from kassay.workflows.equiv import ANSWERS, equiv_files  # It loads NumPy, which no other command should wait for.
-    from kassay.workflows.equiv_payloads import equiv_on_payloads
+    from kassay.workflows.equiv.payloads import equiv_on_payloads
+    from kassay.workflows.equiv.stages import (  # It loads NumPy, which no other command should wait for.
+        ANSWERS,
+        equiv_files,
+    )
 
     paths = [first] if second is None else [first, second]
     with Outputs(paths, seed=seed, json=json, html=html, junit=junit) as outputs:

@@ -13,7 +13,7 @@ from kassay.errors import UsageError
 from kassay.render.json_file import write_json
 from kassay.render.program import render_program
 from kassay.targets import DEFAULT_TARGET, find_target
-from kassay.workflows import execute as workflow
+from kassay.workflows.execute import stages as workflow
 
 SETTINGS = {"allow_interspersed_args": False, "ignore_unknown_options": True}
 """All that follows the script or the module is the program's."""

@@ -18,7 +18,7 @@ def new(
 
     It never overwrites a file.
     """
-    from kassay.workflows.starting import starters, write_starter
+    from kassay.workflows.new import starters, write_starter
 
     if show_list and contract is None:
         summaries = starters()

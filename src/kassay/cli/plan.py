@@ -11,7 +11,7 @@ from kassay.cli.check import echo
 from kassay.cli.outputs import Outputs
 from kassay.render.progress import showing_progress
 from kassay.render.terminal import render
-from kassay.workflows.plan import check_plan_file
+from kassay.workflows.plan.stages import check_plan_file
 
 
 def plan(

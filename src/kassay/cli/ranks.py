@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from kassay.errors import UsageError, WorkerLost
-from kassay.workflows.torchrun import Job, joined
+from kassay.workflows.processes.torchrun import Job, joined
 
 NumCards = Annotated[
     int | None, typer.Option(metavar="N", help="The number of ranks: 1 by default, or as many as torchrun started.")

@@ -13,7 +13,7 @@ from kassay.render.bisect import render_bisection
 from kassay.render.program import render_program
 from kassay.render.terminal import render
 from kassay.timing.figures import BenchResult
-from kassay.workflows.execute import Execution
+from kassay.workflows.execute.stages import Execution
 
 
 def report(
@@ -26,10 +26,10 @@ def report(
     Exit codes: 0 whatever the result's verdict, 2 invalid file or options.
     """
     # They load pydantic and NumPy, which no other command should wait for.
-    from kassay.workflows.equiv import ANSWERS, Equivalence
-    from kassay.workflows.reopening import reopen
-    from kassay.workflows.sweeping.ledger import is_ledger
-    from kassay.workflows.sweeping.reading import tally_of
+    from kassay.workflows.equiv.stages import ANSWERS, Equivalence
+    from kassay.workflows.saved.reopening import reopen
+    from kassay.workflows.sweep.ledger import is_ledger
+    from kassay.workflows.sweep.reading import tally_of
 
     with Outputs([saved], html=html, junit=junit, noun="the saved result") as outputs:
         if is_ledger(saved):

@@ -56,9 +56,9 @@ def sweep(
     The files are code that runs with your rights: kassay is not a security sandbox.
     The exit code is the highest of any file's, and an invalid file counts as an error.
     """
-    from kassay.workflows.sweeping import sweep as sweeping  # These load pydantic.
-    from kassay.workflows.sweeping.finding import find_items
-    from kassay.workflows.sweeping.judging import Terms
+    from kassay.workflows.sweep import stages as sweeping  # These load pydantic.
+    from kassay.workflows.sweep.finding import find_items
+    from kassay.workflows.sweep.judging import Terms
 
     named = [*paths, *filter(None, [problems]), output]
     outputs = Outputs(named, json=json, html=html, junit=junit, noun="a file that the sweep reads")
@@ -95,7 +95,7 @@ def deliver_sweep(
     from kassay.render.html.page import page  # These load jinja2 and pydantic.
     from kassay.render.junit import junit_of_files
     from kassay.render.sweep import headlines, render_sweep
-    from kassay.workflows.sweeping.reading import results_in
+    from kassay.workflows.sweep.reading import results_in
 
     show(render_sweep(tally, output))
     if junit is not None:

@@ -16,7 +16,7 @@ _MODULE_NAME = "kassay_operator"
 
 
 def load_operator_file(path: Path) -> Operator:
-    """One that names no contract. `workflows.contracted.load_operator` loads any."""
+    """One that names no contract. `workflows.check.contracted.load_operator` loads any."""
     return operator_from(exports_of(path), path)
 
 

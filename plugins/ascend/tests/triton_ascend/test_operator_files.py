@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 
 from kassay.results import Verdict
-from kassay.workflows import locating
-from kassay.workflows.check import check_file
-from kassay.workflows.isolated import SERVICE
-from kassay.workflows.options import CheckOptions
-from kassay.workflows.workers import ForkServer
+from kassay.workflows.check import locating
+from kassay.workflows.check.isolated import SERVICE
+from kassay.workflows.check.options import CheckOptions
+from kassay.workflows.check.stages import check_file
+from kassay.workflows.processes.workers import ForkServer
 
 OPERATORS = Path(__file__).with_name("operators")
 FAULTS = [

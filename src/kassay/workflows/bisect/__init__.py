@@ -1,0 +1,1 @@
+"""`kassay bisect`."""

@@ -1,0 +1,1 @@
+"""`kassay check`, on which the other commands build."""

@@ -1,0 +1,1 @@
+"""`kassay exec` and `pytest --kassay`."""

@@ -1,0 +1,1 @@
+"""Workers, the server that forks them, and ranks."""

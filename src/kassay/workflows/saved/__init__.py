@@ -1,0 +1,1 @@
+"""`kassay report` and `kassay compare`, which read saved results."""
