@@ -11,6 +11,7 @@ from functools import cached_property, partial
 from pathlib import Path
 
 import numpy
+import torch
 
 from kassay.checkpoints.bisection import bisect
 from kassay.checkpoints.wording import Bisection
@@ -60,12 +61,13 @@ class LocalExaminer:
         """`functions` is to be made before any of the user's code runs. A disposable process ends with the check."""
         self._is_disposable = is_disposable
         functions.restore()
+        shown = torch.empty(0, device=device.torch_device).device  # By the name that the pretence gives it.
         by_rule = options.atol is None and options.rtol is None
         tolerance = None if by_rule else Tolerance(options.atol or 0.0, options.rtol or 0.0)
         self._rig = Rig(
             operator=operator,
             device=device,
-            runtime=runtime_of(device),
+            runtime=replace(runtime_of(device), device=shown),
             tolerance=tolerance,
             announce=announce,
             functions=functions,
