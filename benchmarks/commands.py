@@ -66,7 +66,7 @@ def check(folder: Path, name: str, dtype: str, shapes: Sequence[tuple[int, ...]]
 
 def start_up(_: Path) -> None:
     softmax, examples = ROOT / "examples/softmax.py", ROOT / "examples"
-    collect = (sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "--kassay-operators", softmax.name)
+    collect = (sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "--kassay-operators", softmax)
     commands = {
         "import torch, triton": (IMPORT, 0),
         "kassay --help": ((*KASSAY, "--help"), 0),
