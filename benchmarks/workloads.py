@@ -21,7 +21,7 @@ from operator_api import RuntimeContext
 
 ROOT = Path(__file__).parents[1]
 FILES = {
-    "untuned": sorted(ROOT.glob("benchmarks/quality/kernels/*/*.py")),
+    "untuned": sorted(x for x in ROOT.glob("benchmarks/quality/kernels/*/*.py") if b"triton" in x.read_bytes()),
     "libraries": sorted(ROOT.glob("tests/cases/libraries/*.py")),
 }
 SUITES = {"common": list(WORKLOADS), **{suite: [path.stem for path in paths] for suite, paths in FILES.items()}}
