@@ -15,6 +15,7 @@ from kassay.judge.arguments import Place, Snapshot, View, bits, identical, input
 from kassay.judge.calls import Call, Run
 from kassay.judge.compare import compare
 from kassay.judge.gradients import gradients
+from kassay.judge.memory import TOO_LARGE
 from kassay.judge.outputs import ROOT
 from kassay.judge.reference import Mark, measure
 from kassay.judge.rig import seed_generators
@@ -49,7 +50,7 @@ class _Counter(OpMode):
         self.count += 1
         if self.count > self._most:
             message = f"the golden takes over {self._most:,} torch ops"
-            raise CaseFailed(Finding(kind="too-large", verdict=Verdict.UNCHECKED, message=message), GOLDEN)
+            raise CaseFailed(Finding(kind=TOO_LARGE, verdict=Verdict.UNCHECKED, message=message), GOLDEN)
         return op.overload(*args, **kwargs)
 
 

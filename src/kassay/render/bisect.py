@@ -3,7 +3,7 @@
 from rich.cells import set_cell_size
 from rich.text import Text
 
-from kassay.render.terminal import _text, render
+from kassay.render.terminal import literal, render
 from kassay.results import Checkpoint, Result
 
 _STYLES = {"right": "green", "wrong": "red", "unpaired": "dim"}
@@ -19,11 +19,11 @@ def render_bisection(result: Result) -> Text:
     widths = [min(max(Text(row[column]).cell_len for row in rows), _WIDEST_NAME) for column in range(5)]
     styles = ["dim", *(_STYLES.get(each.state, "yellow") for each in shown)]
     runs = max(each.run for each in checkpoints)
-    lines = [render(result), Text(), _text(f"Checkpoints: {len(checkpoints)}, in {runs} run{'s' * (runs > 1)}.")]
+    lines = [render(result), Text(), literal(f"Checkpoints: {len(checkpoints)}, in {runs} run{'s' * (runs > 1)}.")]
     for row, style in zip(rows, styles, strict=True):
-        lines.append(_text("  ".join(("", *map(set_cell_size, row, widths), row[-1])).rstrip(), style))
+        lines.append(literal("  ".join(("", *map(set_cell_size, row, widths), row[-1])).rstrip(), style))
     if len(shown) < len(checkpoints):
-        lines.append(_text(f"  The last {len(checkpoints) - len(shown)} are only in --json.", "dim"))
+        lines.append(literal(f"  The last {len(checkpoints) - len(shown)} are only in --json.", "dim"))
     return Text("\n").join(lines)
 
 

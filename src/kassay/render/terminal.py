@@ -45,7 +45,7 @@ def render(result: Result, words: Mapping[Verdict, str] | None = None) -> Text:
         footer.append(f"Notes that are only in --json: {len(notes) - len(shown)}.")
     if result.not_checked and not result.exit_code:
         footer.append(f"Not checked: {'; '.join(result.not_checked)}.")
-    lines += [Text()] * (len(lines) > 1 and bool(footer)) + [_text(line, "dim") for line in footer]
+    lines += [Text()] * (len(lines) > 1 and bool(footer)) + [literal(line, "dim") for line in footer]
     return Text("\n").join(lines)
 
 
@@ -57,17 +57,17 @@ def _pointer(faults: Sequence[Finding]) -> list[str]:
 
 def render_finding(finding: Finding, excerpts: Sequence[Excerpt] | None = None) -> list[Text]:
     """With no `excerpts`, the source is read from its files."""
-    lines = [_text(finding.message)]
+    lines = [literal(finding.message)]
     lines += _listing(finding, excerpts)
     if (edit := finding.edit) is not None:
-        lines.append(_text(f"This edit to line {edit.line.line} cures every case that was tried:"))
-        lines += [_text(f"  - {edit.old.strip()}", "red"), _text(f"  + {edit.new.strip()}", "green")]
+        lines.append(literal(f"This edit to line {edit.line.line} cures every case that was tried:"))
+        lines += [literal(f"  - {edit.old.strip()}", "red"), literal(f"  + {edit.new.strip()}", "green")]
     if finding.other_cases and finding.verdict is not Verdict.PASSED:
         more = len(finding.other_cases) - _SHOWN_CASES
         others = "; ".join(map(_labels, finding.other_cases[:_SHOWN_CASES]))
-        lines.append(_text(f"Also in: {others}" + (f"; and {more} more" if more > 0 else "")))
+        lines.append(literal(f"Also in: {others}" + (f"; and {more} more" if more > 0 else "")))
     if finding.repeat:
-        lines.append(_text(f"Again: {finding.repeat}"))
+        lines.append(literal(f"Again: {finding.repeat}"))
     return lines
 
 
@@ -81,19 +81,21 @@ def _listing(finding: Finding, excerpts: Sequence[Excerpt] | None) -> Iterator[T
     for file in dict.fromkeys(line.file for line in (*suspects, *remarks)):
         here = {line: text for line, text in sources.items() if line.file == file and (text or line in suspects)}
         width = min(max((cell_len(here.get(line, "")) for line in remarks), default=0), _WIDEST_SOURCE)
-        yield _text(f"  {Path(file).name}", "dim")
+        yield literal(f"  {Path(file).name}", "dim")
         for line, text in here.items():
             rank = suspects.index(line) + 1 if line in suspects else 0
             mark = "  " if not rank else f"{rank}>" if len(suspects) > 1 else " >"
-            row = _text(f" {mark} {line.line:3} | {text}", "bold" if rank else "dim")
+            row = literal(f" {mark} {line.line:3} | {text}", "bold" if rank else "dim")
             yield (
-                row + _text(f"{' ' * (width - cell_len(text))}  # {remarks[line]}", "cyan") if line in remarks else row
+                row + literal(f"{' ' * (width - cell_len(text))}  # {remarks[line]}", "cyan")
+                if line in remarks
+                else row
             )
 
 
 def _heading(verdict: Verdict, parts: list[str], words: Mapping[Verdict, str] | None = None) -> Text:
     word = (words or {}).get(verdict, verdict)
-    return Text("  ").join([Text(word.upper(), _STYLES[verdict]), *(_text(part) for part in parts if part)])
+    return Text("  ").join([Text(word.upper(), _STYLES[verdict]), *(literal(part) for part in parts if part)])
 
 
 def _labels(labels: Mapping[str, object]) -> str:
@@ -117,6 +119,6 @@ def _platform(result: Result) -> str:
     return f"({result.platform.executed_on}, {detail})"
 
 
-def _text(words: str, style: str = "") -> Text:
+def literal(words: str, style: str = "") -> Text:
     """The user's words are never markup, and never control the terminal."""
     return Text(visible(words), style)
